@@ -1,0 +1,3 @@
+from fishbench.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""The whole job in miniature, on images drawn on the spot."""

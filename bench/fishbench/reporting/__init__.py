@@ -1,0 +1,1 @@
+"""Rows, the leaderboard and what a person reads."""

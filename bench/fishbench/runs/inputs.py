@@ -1,0 +1,131 @@
+"""The images of a run: which it trains on, which choose its checkpoint, and which it is tested on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fishbench.console import report_problems, stderr
+from fishbench.errors import UsageError
+from fishbench.runs.settings import Settings, as_list
+from fishbench.scoring.protocol import EMPTY_FRAMES, NAMED_SOURCES, detection_cap
+from fishbench_datasets.errors import DataError
+from fishbench_datasets.locating import Location, locate
+from fishbench_datasets.ood import Source, draw, read_source
+from fishbench_datasets.reading import read_labelled
+from fishbench_datasets.splits import Partition, partition
+from fishbench_datasets.types import SPLITS, Sample, fingerprint
+
+
+@dataclass(frozen=True)
+class Inputs:
+    partition: Partition | None  # None in an audit with no labelled data
+    tested: Sequence[Source]  # each with only its val and test parts
+    added: dict[str, list[Sample]] = field(default_factory=dict)  # by source
+    ood_val: Sequence[Sample] = ()  # of the sources mixed in
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.partition.dataset.classes if self.partition else ()
+
+    def split(self, name: str) -> list[Sample]:
+        return self.partition.dataset.split(name) if self.partition else []
+
+    def ood_train(self) -> list[Sample]:
+        return [sample for samples in self.added.values() for sample in samples]
+
+    def cap(self) -> int:
+        return detection_cap(len(sample.labels) for name in SPLITS for sample in self.split(name))
+
+    def describe(self) -> dict[str, Any]:
+        if not self.partition:
+            return {}
+        dataset = self.partition.dataset
+        return {
+            "name": dataset.name,
+            "classes": list(dataset.classes),
+            "split_method": self.partition.method,
+            "images": {name: len(self.split(name)) for name in SPLITS},
+            "fingerprints": {name: fingerprint(self.split(name)) for name in SPLITS},
+            "leaks_left_out": len(self.partition.leaks),
+            "near_duplicate_share": self.partition.near_duplicate_share(),
+            "problems": len(dataset.problems),
+        }
+
+
+def gather_inputs(settings: Settings, *, masks: bool, training: bool) -> Inputs:
+    data = [locate(typed) for typed in as_list(settings.data)]
+    mixable = [locate(typed) for typed in as_list(settings.ood_source) if settings.ood or typed not in NAMED_SOURCES]
+    by_default = [*NAMED_SOURCES, *as_list(settings.ood_source)]
+    testable = [locate(typed) for typed in as_list(by_default if settings.ood_test is None else settings.ood_test)]
+    results = Path(settings.results).expanduser().resolve()
+    for location in (*data, *mixable, *testable):
+        if results.is_relative_to(location.path.resolve()):
+            raise UsageError(
+                f"The results would be written inside {location.path}. Give --results a folder outside it."
+            )
+
+    split = (
+        _in_domain(data, settings, masks=masks, needed=SPLITS if training else ("test",)) if data or training else None
+    )
+    in_domain = {sample.digest for sample in split.dataset.samples} if split else set()
+    sources = {path: read_source(each).without(in_domain) for path, each in _distinct([*mixable, *testable]).items()}
+    for source in sources.values():
+        report_problems(source.problems)
+
+    count = round(settings.ood * len(split.dataset.split("train"))) if split else 0
+    if settings.ood and not (count and mixable):
+        raise UsageError(f"--ood {settings.ood:g} would add no image. Raise it, or give an --ood-source.")
+    mixed = [sources[path] for path in _distinct(mixable)] if count else []
+    added = draw(mixed, count, settings.seed)
+    ood_val = [sample for source in mixed for sample in source.part("val")]
+
+    trained = {sample.digest for samples in added.values() for sample in samples}
+    used = trained | {sample.digest for sample in ood_val}
+    tested = []
+    for path, location in _distinct(testable).items():
+        is_divided = location.is_named or path in _distinct(mixable)
+        tested.append(sources[path].without(trained).held_out(whole=not is_divided, never_tested=used))
+        if not tested[-1].part("test"):
+            raise DataError(f"{location.path}: no image is left to test on. Give a larger fish-free folder.")
+    return Inputs(split, tested, added, ood_val)
+
+
+def _in_domain(data: Sequence[Location], settings: Settings, *, masks: bool, needed: Sequence[str]) -> Partition:
+    if not data:
+        raise UsageError("There is nothing to train on. Give --data.")
+    split = partition([read_labelled(location.path, location.name) for location in data], settings.group_by)
+    split = split.only_classes(as_list(settings.classes))
+    dataset = split.dataset
+    report_problems(dataset.problems)
+    if split.leaks:
+        stderr.print(f"Note: {len(split.leaks)} copies of validation or test images are left out.")
+    for sample in dataset.samples:
+        if not sample.path:
+            raise DataError(f"{dataset.name}: {sample.name} is not beside its annotations. Give the folder with both.")
+        if masks and not sample.has_every_outline():
+            raise DataError(
+                f"{sample.path}: has a box with no mask, and {settings.model} needs masks. Use a box model."
+            )
+    for name in needed:
+        if not any((~sample.crowd).any() for sample in dataset.split(name)):
+            raise DataError(
+                f"{dataset.name}: its {name} split ({len(dataset.split(name))} images) has no labelled fish. "
+                "Add labelled images, or give the splits yourself."
+            )
+    return split
+
+
+def _distinct(locations: Sequence[Location]) -> dict[Path, Location]:
+    """One location per place on disk, each with a name that can stand in a column of its own."""
+    distinct: dict[Path, Location] = {}
+    taken = {EMPTY_FRAMES}
+    for location in sorted(locations, key=lambda location: not location.is_named):
+        path, name = location.path.resolve(), location.name
+        if path not in distinct:
+            parents = (parent.name for parent in path.parents)
+            while name in taken or name.startswith(("f1_", "r90_")):
+                name = f"{next(parents, '') or 'ood'}-{name}"
+            taken.add(name)
+            distinct[path] = location._replace(name=name)
+    return distinct

@@ -1,0 +1,70 @@
+"""`bench run`: train a detector and score it."""
+
+from dataclasses import asdict
+from typing import Any
+
+from fishbench.runs.folder import RunFolder
+from fishbench.runs.inputs import gather_inputs
+from fishbench.runs.job import Job, Worker
+from fishbench.runs.settings import Settings
+from fishbench.runs.weights import resolve_weights
+from fishbench_adapters.models import find_model
+from fishbench_datasets.types import fingerprint
+
+RECIPE_VERSION = 1  # raise it whenever a change to the engine alters what training produces
+
+_DETERMINING = (
+    "model",
+    "ood",
+    "ood_pick",
+    "update",
+    "epochs",
+    "patience",
+    "imgsz",
+    "batch",
+    "lr",
+    "seed",
+    "nms_iou",
+    "amp",
+)
+
+
+def run(model: str, **options: Any) -> dict[str, Any]:
+    """Train `model`, score it, and return its leaderboard row. The options are the fields of `Settings`.
+
+    A finished run is returned from its folder, and an interrupted one is resumed.
+    """
+    requested = Settings(model=model, **options)
+    spec = find_model(model)
+    settings = requested.completed_for(spec)
+    weights = resolve_weights(settings, spec)
+    inputs = gather_inputs(settings, masks=spec.masks, training=True)
+
+    data = inputs.describe()
+    fixed = {name: getattr(settings, name) for name in _DETERMINING} | {"max_det": settings.max_det or inputs.cap()}
+    recipe = {"version": RECIPE_VERSION} | asdict(spec.recipe) | {"hsv": list(spec.recipe.hsv)}
+    ood_images = {"train": fingerprint(inputs.ood_train()), "val": fingerprint(inputs.ood_val)}
+    identity = {
+        "settings": fixed,
+        "recipe": recipe,
+        "weights": weights.source,
+        "data": [data["classes"], data["fingerprints"]["train"], data["fingerprints"]["val"]],
+        "ood": ood_images,
+    }
+    update = [] if settings.update == "all" else [settings.update]
+    words = [spec.name, data["name"], f"ood{settings.ood:g}", *update, f"s{settings.seed}"]
+    folder = RunFolder.named(settings.results, words, identity)
+    record = {
+        "settings": fixed | {"threshold": settings.threshold, "group_by": settings.group_by},
+        "recipe": recipe,
+        "weights": {"kind": weights.kind, "label": weights.label, "source": weights.source},
+        "data": data,
+        "ood": {"added": {name: len(samples) for name, samples in inputs.added.items()}, "fingerprints": ood_images},
+    }
+
+    def make_worker() -> Worker:
+        from fishbench.runs.training_worker import TrainingWorker  # torch takes seconds to import
+
+        return TrainingWorker(settings, spec, inputs, folder, weights)
+
+    return Job(settings, spec, inputs, folder, record, make_worker).finish()

@@ -1,0 +1,1 @@
+"""From stored detections to scores. Nothing here needs a deep-learning library."""

@@ -1,0 +1,1 @@
+"""The one engine: data pipeline, training loop and predictor."""

@@ -1,0 +1,65 @@
+"""Images decoded once, at the size the network sees, into a cache of bounded size."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from threading import Lock
+from typing import TypeVar
+
+import cv2
+import numpy as np
+
+from fishbench.training.hardware import Hardware
+from fishbench_datasets.images import load_rgb
+from fishbench_datasets.types import Sample
+
+PADDING = 114  # the grey that the pretrained YOLO and RTMDet models know as "outside the image"
+_MAX_WORKERS = 16
+
+Job = TypeVar("Job")
+Made = TypeVar("Made")
+
+
+class Frames:
+    """The first images asked for stay until the budget is spent; the rest are decoded at each use.
+
+    Training reads at random, so evicting would gain nothing.
+    """
+
+    def __init__(self, imgsz: int, *, stretch: bool, budget_bytes: int) -> None:
+        self.imgsz = imgsz
+        self.stretch = stretch
+        self._room = budget_bytes
+        self._kept: dict[str, np.ndarray] = {}
+        self._lock = Lock()
+
+    def size_of(self, sample: Sample) -> tuple[int, int]:
+        if self.stretch:
+            return self.imgsz, self.imgsz
+        scale = self.imgsz / max(sample.width, sample.height)
+        return max(round(sample.width * scale), 1), max(round(sample.height * scale), 1)
+
+    def pixels(self, sample: Sample) -> np.ndarray:
+        if (kept := self._kept.get(sample.digest)) is not None:
+            return kept
+        pixels = cv2.resize(load_rgb(sample.path), self.size_of(sample), interpolation=cv2.INTER_LINEAR)
+        with self._lock:
+            if pixels.nbytes <= self._room and sample.digest not in self._kept:
+                self._room -= pixels.nbytes
+                self._kept[sample.digest] = pixels
+        return pixels
+
+
+def in_batches(
+    make: Callable[[Job], Made], batches: Iterable[Sequence[Job]], hardware: Hardware
+) -> Iterator[list[Made]]:
+    """Make each batch's items on every core. A GPU is kept fed two batches ahead; on a CPU the step needs the cores."""
+    ahead = 0 if hardware.device.type == "cpu" else 2
+    pending: deque[list[Future[Made]]] = deque()
+    with ThreadPoolExecutor(min(hardware.cores, _MAX_WORKERS)) as pool:
+        for batch in batches:
+            pending.append([pool.submit(make, job) for job in batch])
+            if len(pending) > ahead:
+                yield [future.result() for future in pending.popleft()]
+        while pending:
+            yield [future.result() for future in pending.popleft()]

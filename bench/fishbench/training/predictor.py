@@ -1,0 +1,109 @@
+"""Detections for many images, in batches, mapped back to the original pixels."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+
+from fishbench.scoring.found import Found
+from fishbench.training.frames import PADDING, Frames, in_batches
+from fishbench.training.hardware import Hardware, is_out_of_memory
+from fishbench_adapters.adapter import Adapter, Detections, Limits
+from fishbench_datasets.masks import encode_mask
+from fishbench_datasets.types import Sample
+
+_STRIDE = 32
+# A CPU is fastest while a batch's activations fit its cache; a GPU wants large batches.
+_PIXELS_PER_BATCH = {"cpu": 8 * 256 * 256, "mps": 8 * 640 * 640, "cuda": 32 * 640 * 640}
+
+
+class Predictor:
+    """Predicts with a fused copy of the adapter's weights as they are now."""
+
+    def __init__(self, adapter: Adapter, frames: Frames, hardware: Hardware, limits: Limits) -> None:
+        self.adapter = copy.deepcopy(adapter)
+        self.adapter.network.eval().requires_grad_(False)
+        self.adapter.fuse()
+        hardware.place(self.adapter.network)
+        self.frames = frames
+        self.hardware = hardware
+        self.limits = limits
+        self.batch_size = max(_PIXELS_PER_BATCH[hardware.device.type] // frames.imgsz**2, 1)
+
+    def predict(self, samples: Sequence[Sample]) -> list[Found]:
+        batches = self._batches(samples)
+        found: dict[int, Found] = {}
+        made = in_batches(lambda row: self._padded(samples[row]), batches, self.hardware)
+        for rows, images in zip(batches, made, strict=True):
+            for row, detections in zip(rows, self._detect(np.stack(images)), strict=True):
+                found[row] = self._in_original_pixels(detections, samples[row])
+        return [found[row] for row in range(len(samples))]
+
+    def _layout(self, sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The resized image's size, the input's size, and the image's corner in the input."""
+        size = np.array(self.frames.size_of(sample))
+        padded = -(-size // _STRIDE) * _STRIDE
+        return size, padded, (padded - size) // 2
+
+    def _batches(self, samples: Sequence[Sample]) -> list[list[int]]:
+        """Only images of one padded shape share a batch, so that no image's result depends on its neighbours."""
+        by_shape: dict[tuple[int, ...], list[int]] = {}
+        for row, sample in enumerate(samples):
+            by_shape.setdefault(tuple(self._layout(sample)[1]), []).append(row)
+        step = self.batch_size
+        return [rows[start : start + step] for rows in by_shape.values() for start in range(0, len(rows), step)]
+
+    def _padded(self, sample: Sample) -> np.ndarray:
+        (width, height), padded, (left, top) = self._layout(sample)
+        image = np.full((padded[1], padded[0], 3), PADDING, np.uint8)
+        image[top : top + height, left : left + width] = self.frames.pixels(sample)
+        return image
+
+    def _detect(self, images: np.ndarray) -> Iterator[Detections]:
+        while len(images):
+            part = images[: self.batch_size]
+            try:
+                with torch.no_grad(), self.hardware.autocast():
+                    detections = self.adapter.detect(self.hardware.as_input(torch.from_numpy(part)), self.limits)
+            except RuntimeError as error:
+                if not is_out_of_memory(error) or len(part) == 1:
+                    raise
+                self.batch_size = len(part) // 2
+                continue
+            images = images[len(part) :]
+            yield from detections
+
+    def _in_original_pixels(self, detections: Detections, sample: Sample) -> Found:
+        size, padded, corner = self._layout(sample)
+        original = np.array([sample.width, sample.height])
+        boxes = (detections.boxes_xyxy.cpu().numpy() - np.tile(corner, 2)) * np.tile(original / size, 2)
+        scores = detections.scores.float().cpu().numpy()
+        if not (np.isfinite(boxes).all() and np.isfinite(scores).all()):
+            raise FloatingPointError("the network's boxes are not finite")
+        boxes = boxes.clip(0, np.tile(original, 2)).astype(np.float32)
+        inside = (boxes[:, 2:] > boxes[:, :2]).all(1)  # the others lie wholly in the padding
+        masks = []
+        if detections.mask_logits is not None:
+            logits = detections.mask_logits.cpu().numpy()[inside]
+            cells_per_input_px = np.array(logits.shape[:0:-1]) / padded
+            scale, shift = size / original * cells_per_input_px, corner * cells_per_input_px
+            masks = [_mask(each, box, scale, shift, sample) for each, box in zip(logits, boxes[inside], strict=True)]
+        return Found(boxes[inside], scores[inside], detections.labels.cpu().numpy()[inside], masks)
+
+
+def _mask(logits: np.ndarray, box: np.ndarray, scale: np.ndarray, shift: np.ndarray, sample: Sample) -> dict[str, Any]:
+    """Sample the logits at each original pixel inside the box. Pixel p lies at p * scale + shift in them."""
+    left, top, right, bottom = np.rint(box).astype(int).tolist()
+    mask = np.zeros((sample.height, sample.width), np.uint8, order="F")
+    if right > left and bottom > top:
+        start = (np.array([left, top]) + 0.5) * scale + shift - 0.5
+        matrix = np.array([[scale[0], 0, start[0]], [0, scale[1], start[1]]])
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        inside = cv2.warpAffine(
+            logits, matrix, (right - left, bottom - top), flags=flags, borderMode=cv2.BORDER_REPLICATE
+        )
+        mask[top:bottom, left:right] = inside > 0
+    return encode_mask(mask)

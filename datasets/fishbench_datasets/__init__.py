@@ -1,0 +1,1 @@
+"""Labelled datasets and fish-free image sources: reading, splitting and fetching them."""

@@ -1,0 +1,2 @@
+class DataError(ValueError):
+    """Data that cannot be used. The message is one line: the file, the cause and what to do."""
