@@ -53,7 +53,7 @@ class Adapter(ABC):
     """One family's network, loss and decoding.
 
     Images arrive as (B, 3, H, W) RGB floats from 0 to 1, with sides that are multiples of 32. `loss` and `detect` are
-    called under autocast: run the network in it, and the arithmetic on boxes under `full_precision`.
+    called under autocast: run the network in it, and the arithmetic on boxes under `precision.full_precision`.
     """
 
     def __init__(self, spec: ModelSpec, classes: int, imgsz: int, state: State | None = None) -> None:
@@ -117,8 +117,3 @@ class Adapter(ABC):
 def adapter_class(spec: ModelSpec) -> type[Adapter]:
     module, _, name = spec.adapter.partition(":")
     return getattr(import_module(module), name)
-
-
-def full_precision(tensor: Tensor) -> torch.autocast:
-    """Switch autocast off: half precision misplaces boxes by pixels, and can turn a loss into NaN."""
-    return torch.autocast(tensor.device.type, enabled=False)

@@ -6,15 +6,13 @@ from torchvision.ops import batched_nms
 
 from fishbench_adapters.adapter import Limits
 
-_MAX_CANDIDATES = 30_000
+MAX_CANDIDATES = 30_000
 
 
 def suppress(boxes_xyxy: Tensor, scores: Tensor, labels: Tensor, limits: Limits) -> Tensor:
     """Indices of the candidates that pass the floor and NMS, best first. There is no time limit."""
-    if scores.isnan().any():
-        raise FloatingPointError("the network's scores are not finite")
     candidates = torch.nonzero(scores > limits.score_floor)[:, 0]
-    if len(candidates) > _MAX_CANDIDATES:
-        candidates = candidates[scores[candidates].topk(_MAX_CANDIDATES).indices]
+    if len(candidates) > MAX_CANDIDATES:
+        candidates = candidates[scores[candidates].topk(MAX_CANDIDATES).indices]
     kept = batched_nms(boxes_xyxy[candidates], scores[candidates], labels[candidates], limits.nms_iou)
     return candidates[kept[: limits.max_detections]]

@@ -36,5 +36,4 @@ class ModelSpec:
     backbone: str | None = None  # the timm model behind --weights backbone
     stretch: bool = False  # images are squeezed to a square instead of keeping their shape
     masks: bool = False
-    min_imgsz: int = 64
     aliases: tuple[str, ...] = ()

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torchvision.ops import box_convert
 
-from fishbench_adapters.adapter import Adapter, Detections, Limits, Target, full_precision
+from fishbench_adapters.adapter import Adapter, Detections, Limits, Target
+from fishbench_adapters.precision import full_precision, in_float32, require_finite
 from fishbench_adapters.boxes import suppress
 from fishbench_adapters.checkpoints import State
 from fishbench_adapters.ultralytics_library import DEFAULT_CFG, architecture, label_batch, tasks
@@ -51,10 +52,12 @@ class YoloAdapter(Adapter):
             labels["masks"] = maps[:, step // 2 :: step, step // 2 :: step]
         with full_precision(images):
             terms, named = self.network.loss(labels, outputs)
-        return {name.removesuffix("_loss"): term / len(images) for name, term in zip(named, terms, strict=True)}
+        pairs = zip(named, terms / len(images), strict=True)
+        return {name.removesuffix("_loss"): term for name, term in pairs if name != "sem_loss"}  # these have no such head
 
     def detect(self, images: Tensor, limits: Limits) -> list[Detections]:
         outputs = self._raw_outputs(images)
+        require_finite(outputs["scores"])
         found = []
         with full_precision(images):
             decoded = self.network.model[-1]._inference(outputs).transpose(1, 2)
@@ -73,4 +76,4 @@ class YoloAdapter(Adapter):
         """The head's logits in float32. In evaluation mode it would decode them itself, in half precision."""
         self.network.model[-1].training = True
         outputs = self.network(images)
-        return {name: value.float() if isinstance(value, Tensor) else value for name, value in outputs.items()}
+        return in_float32(outputs | {"feats": [each[:, :1] for each in outputs["feats"]]})  # only their sizes are used

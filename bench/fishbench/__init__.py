@@ -10,13 +10,14 @@ from fishbench_datasets.errors import DataError
 
 if TYPE_CHECKING:
     from fishbench.demo.job import run_demo
+    from fishbench.runs.auditor import audit
     from fishbench.runs.runner import run
     from fishbench.scoring.external import score
 
-__all__ = ["DataError", "ModelError", "RunFailed", "UsageError", "models", "run", "run_demo", "score"]
+__all__ = ["DataError", "ModelError", "RunFailed", "UsageError", "audit", "models", "run", "run_demo", "score"]
 
 # Imported on first use, so that `bench --help` starts at once.
-_HOMES = {"run": "runs.runner", "run_demo": "demo.job", "score": "scoring.external"}
+_HOMES = {"audit": "runs.auditor", "run": "runs.runner", "run_demo": "demo.job", "score": "scoring.external"}
 
 
 def __getattr__(name: str) -> Any:

@@ -26,6 +26,7 @@ class Partition:
     method: str
     leaks: Sequence[tuple[Sample, Sample]]  # (left out, the held-out image that it copies)
     gap_frames: int
+    every_class: tuple[str, ...]  # including those that only_classes dropped
 
     def only_classes(self, wanted: Sequence[str]) -> "Partition":
         return replace(self, dataset=self.dataset.only_classes(wanted))
@@ -61,7 +62,7 @@ def partition(datasets: Sequence[Dataset], group_by: str | None = None) -> Parti
         datasets[0].category_ids if len(datasets) == 1 else {},
         [problem for dataset in datasets for problem in dataset.problems],
     )
-    return Partition(joined, "+".join(dict.fromkeys(methods)), leaks, gap_frames)
+    return Partition(joined, "+".join(dict.fromkeys(methods)), leaks, gap_frames, joined.classes)
 
 
 def time_blocks(origins: Sequence[Origin]) -> list[int]:

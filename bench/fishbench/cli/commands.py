@@ -14,6 +14,10 @@ def run(**options: Any) -> Outcome:
     return _with_summary(fishbench.run(**options), options)
 
 
+def audit(**options: Any) -> Outcome:
+    return _with_summary(fishbench.audit(**options), options)
+
+
 def _with_summary(row: dict[str, Any], options: dict[str, Any]) -> Outcome:
     leaderboard = Path(options.get("results", Settings.results)) / "leaderboard.csv"
     return row, f"\n{summary(row)}\nEvery run's row is in {leaderboard}"

@@ -37,6 +37,14 @@ def build_parser() -> Parser:
         "seed threshold nms-iou max-det no-amp device cache-gb results json",
     )
     add_flags(
+        add(top, "audit", commands.audit, "measure a checkpoint that was trained elsewhere, with no training"),
+        required="model weights",
+        optional="data ood-test classes group-by imgsz threshold nms-iou max-det no-amp device results json",
+        weights={"help": "an ultralytics .pt, a torchvision state dict, an mmdet .pth, or a run"},
+        data={"help": "labelled frames; without them, only false-positive rates are measured"},
+        imgsz={"help": "longer side of the input (default: what the checkpoint records, else the model's own)"},
+    )
+    add_flags(
         add(top, "score", commands.score, "score predictions made elsewhere"),
         required="data predictions",
         optional="split classes masks group-by threshold max-det json",

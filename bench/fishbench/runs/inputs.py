@@ -28,6 +28,11 @@ class Inputs:
     def classes(self) -> tuple[str, ...]:
         return self.partition.dataset.classes if self.partition else ()
 
+    @property
+    def every_class(self) -> tuple[str, ...]:
+        """The data's classes before --classes narrowed them."""
+        return self.partition.every_class if self.partition else ()
+
     def split(self, name: str) -> list[Sample]:
         return self.partition.dataset.split(name) if self.partition else []
 

@@ -57,7 +57,7 @@ def run(model: str, **options: Any) -> dict[str, Any]:
     record = {
         "settings": fixed | {"threshold": settings.threshold, "group_by": settings.group_by},
         "recipe": recipe,
-        "weights": {"kind": weights.kind, "label": weights.label, "source": weights.source},
+        "weights": weights.describe(),
         "data": data,
         "ood": {"added": {name: len(samples) for name, samples in inputs.added.items()}, "fingerprints": ood_images},
     }

@@ -84,8 +84,6 @@ class Settings:
 
     def completed_for(self, spec: ModelSpec) -> "Settings":
         """The same request with the model's own defaults filled in."""
-        if self.imgsz and self.imgsz < spec.min_imgsz:
-            raise UsageError(f"{spec.name} needs --imgsz {spec.min_imgsz} or more.")
         lr = spec.recipe.lr if self.update == "all" else spec.recipe.bias_lr
         amp = self.amp and spec.recipe.mixed_precision
         return replace(self, model=spec.name, imgsz=self.imgsz or spec.imgsz, lr=self.lr or lr, amp=amp)

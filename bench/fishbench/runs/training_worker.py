@@ -9,15 +9,17 @@ from fishbench.errors import UsageError
 from fishbench.runs.folder import RunFolder, write_table
 from fishbench.runs.inputs import Inputs
 from fishbench.runs.settings import Settings
-from fishbench.runs.weights import Weights, checkpoint_file
+from fishbench.runs.weights import Weights, alternatives, checkpoint_file
 from fishbench.runs.worker import CheckpointWorker
 from fishbench.training.augmentation import Augmenter
 from fishbench.training.detection import DetectionTask
 from fishbench.training.frames import Frames
 from fishbench.training.loop import Schedule, fit
 from fishbench.training.selection import Epoch, contenders
-from fishbench.training.starting import for_training
+from fishbench.training.starting import for_training, freeze_all_but_biases
 from fishbench_adapters.adapter import Adapter
+from fishbench_adapters.backbones import timm_model
+from fishbench_adapters.errors import ModelError
 from fishbench_adapters.checkpoints import read_checkpoint
 from fishbench_adapters.spec import ModelSpec
 
@@ -38,7 +40,15 @@ class TrainingWorker(CheckpointWorker):
     def _start(self) -> tuple[Adapter, list[str]]:
         file = checkpoint_file(self.weights, self.spec)
         checkpoint = read_checkpoint(file) if file else None
-        return for_training(self.spec, self.inputs.classes, self.imgsz, self.settings.seed, checkpoint)
+        adapter, new_layers = for_training(self.spec, self.inputs.classes, self.imgsz, self.settings.seed, checkpoint)
+        if self.weights.kind == "backbone":
+            try:
+                adapter.load_backbone(timm_model(self.weights.source))
+            except ModelError as error:
+                raise ModelError(f"{error} {alternatives(self.spec, 'backbone')}") from error
+        if self.settings.update != "all":
+            freeze_all_but_biases(adapter.network, new_layers if self.settings.update == "bias" else ())
+        return adapter, new_layers
 
     def make_checkpoint(self) -> None:
         settings, recipe = self.settings, self.spec.recipe

@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from fishbench.console import stderr
 from fishbench.errors import UsageError
 from fishbench.runs.folder import CHECKPOINT, runs_folder
 from fishbench.runs.settings import Settings
@@ -22,6 +23,9 @@ class Weights:
     source: str  # an address, a timm name or a file's hash: what identifies them with no download
     file: Path | None = None
 
+    def describe(self) -> dict[str, str]:
+        return {"kind": self.kind, "label": self.label, "source": self.source}
+
 
 def resolve_weights(settings: Settings, spec: ModelSpec) -> Weights:
     typed = os.fspath(settings.weights)
@@ -29,6 +33,9 @@ def resolve_weights(settings: Settings, spec: ModelSpec) -> Weights:
     sources = {"pretrained": spec.weights_url, "backbone": spec.backbone, "none": "none"}
     if kind == "none" and settings.update != "all":
         raise UsageError(f"--update {settings.update} cannot learn from --weights none. Give trained weights.")
+    if kind == "pretrained" and not spec.weights_url and spec.backbone:
+        stderr.print(f"Note: {spec.name} has no COCO weights, so it starts from its ImageNet backbone.")
+        kind = "backbone"
     if kind in sources:
         if not (source := sources[kind]):
             raise UsageError(f"{spec.name} has no {kind} weights. {alternatives(spec, kind)}")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+from torch import nn
 
 from fishbench_adapters.adapter import Adapter, adapter_class
 from fishbench_adapters.checkpoints import Checkpoint
@@ -41,3 +42,10 @@ def for_training(
     if checkpoint:
         adapter.load(checkpoint, with_class_layers=same_classes)
     return adapter, [] if same_classes else adapter.class_layers()
+
+
+def freeze_all_but_biases(network: nn.Module, also_trained: Sequence[str]) -> None:
+    """Autograd then skips the weights' gradients, and the optimiser and the average skip the weights."""
+    layers = tuple(f"{name}." for name in also_trained)
+    for name, parameter in network.named_parameters():
+        parameter.requires_grad_(parameter.requires_grad and (name.endswith("bias") or name.startswith(layers)))
