@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -89,8 +90,7 @@ class Adapter(ABC):
     def fuse(self) -> None:
         """Fold each BatchNorm into the convolution registered just before it. The network can then only predict."""
         for parent in list(self.network.eval().modules()):
-            children = list(parent.named_children())
-            for (conv_name, conv), (norm_name, norm) in zip(children, children[1:], strict=False):
+            for (conv_name, conv), (norm_name, norm) in pairwise(list(parent.named_children())):
                 if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
                     setattr(parent, conv_name, fuse_conv_bn_eval(conv, norm))
                     setattr(parent, norm_name, nn.Identity())

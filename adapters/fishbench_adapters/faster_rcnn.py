@@ -46,7 +46,9 @@ class FasterRcnnAdapter(Adapter):
     def loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
         # With a floor, a batch with no fish can be left with no region, and the mean of no losses is NaN.
         self.network.rpn.score_thresh = 0.0
-        return {name.removeprefix("loss_"): term for name, term in self._forward(images, native_targets(targets))[1].items()}
+        return {
+            name.removeprefix("loss_"): term for name, term in self._forward(images, native_targets(targets))[1].items()
+        }
 
     def detect(self, images: Tensor, limits: Limits) -> list[Detections]:
         heads = self.network.roi_heads

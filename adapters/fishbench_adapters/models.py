@@ -34,7 +34,10 @@ BUILT_IN = (
             masks=bool(task),
             aliases=(f"{other_spelling}{size}{task}",),
         )
-        for family, folder, stem, other_spelling in (("YOLOv8", "v8", "yolov8", "yolo8"), ("YOLO11", "11", "yolo11", "yolov11"))
+        for family, folder, stem, other_spelling in (
+            ("YOLOv8", "v8", "yolov8", "yolo8"),
+            ("YOLO11", "11", "yolo11", "yolov11"),
+        )
         for task in ("", "-seg")
         for size in "nsmlx"
     ),

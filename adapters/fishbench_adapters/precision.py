@@ -34,7 +34,9 @@ def autocast_only_in(images: Tensor, *modules: nn.Module) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(full_precision(images))
         for module in modules:
-            stack.enter_context(module.register_forward_pre_hook(lambda *_: torch.set_autocast_enabled(kind, was_enabled)))
+            stack.enter_context(
+                module.register_forward_pre_hook(lambda *_: torch.set_autocast_enabled(kind, was_enabled))
+            )
             stack.enter_context(module.register_forward_hook(leave))
         yield
 

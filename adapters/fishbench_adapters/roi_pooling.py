@@ -43,4 +43,6 @@ class LookupRoIAlign(MultiScaleRoIAlign):
         share = ((points >= -1) & (points <= last + 1)) / samples
         points = points.nan_to_num().clamp(min=0).minimum(last)
         low = points.long()
-        return torch.cat([low, (low + 1).minimum(last)], 2), torch.cat([(low + 1 - points) * share, (points - low) * share], 2)
+        return torch.cat([low, (low + 1).minimum(last)], 2), torch.cat(
+            [(low + 1 - points) * share, (points - low) * share], 2
+        )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from fishbench_adapters.adapter import Adapter, Detections, Limits, Target
@@ -47,7 +48,7 @@ class RtmdetAdapter(Adapter):
         instances = [InstanceData(bboxes=target.boxes_xyxy, labels=target.labels) for target in targets]
         with full_precision(images):
             terms = self.network.bbox_head.loss_by_feat(logits, distances, instances, _metas(images))
-        return {name.removeprefix("loss_"): sum(levels) for name, levels in terms.items()}
+        return {name.removeprefix("loss_"): torch.stack(levels).sum() for name, levels in terms.items()}
 
     def detect(self, images: Tensor, limits: Limits) -> list[Detections]:
         logits, distances = self._raw_outputs(images)

@@ -16,7 +16,7 @@ from torchvision.ops import box_iou
 from fishbench_adapters.adapter import Adapter, Detections, Limits, Target
 from fishbench_adapters.backbones import adapt_stem, copy_layers
 from fishbench_adapters.checkpoints import State
-from fishbench_adapters.precision import full_precision, in_float32, require_finite
+from fishbench_adapters.precision import autocast_only_in, full_precision, require_finite
 from fishbench_adapters.torchvision_library import detections_of, favour_background, image_list
 
 _NORM = partial(nn.BatchNorm2d, eps=0.001, momentum=0.03)
@@ -90,10 +90,13 @@ class SsdAdapter(Adapter):
             return detections_of(network.postprocess_detections(outputs, anchors, [images.shape[2:]] * len(images)))
 
     def _raw_outputs(self, images: Tensor) -> tuple[dict[str, Tensor], list[Tensor]]:
-        batch = image_list(self.network, images)
-        features = list(self.network.backbone(batch.tensors).values())
-        # The anchors take their type from the features.
-        return in_float32(self.network.head(features)), self.network.anchor_generator(batch, in_float32([each[:1, :1] for each in features]))
+        network = self.network
+        # The small extra layers stay in float32. Given a 1x1 map, a strided bf16 convolution on the CPU reads past its
+        # input when it computes the weights' gradient, and training then diverges at random.
+        with autocast_only_in(images, *network.backbone.features, network.head):
+            batch = image_list(network, images)
+            features = list(network.backbone(batch.tensors).values())
+            return network.head(features), network.anchor_generator(batch, features)
 
 
 def _mirrored(target: Target, width: int) -> Target:

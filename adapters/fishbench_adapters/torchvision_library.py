@@ -13,7 +13,9 @@ from fishbench_adapters.adapter import CLASS_PRIOR, Detections, Target
 
 def image_list(network: Any, images: Tensor) -> ImageList:
     """Normalised as the network's transform would, without its resizing: the engine has sized the images."""
-    mean, std = (images.new_tensor(each)[:, None, None] for each in (network.transform.image_mean, network.transform.image_std))
+    mean, std = (
+        images.new_tensor(each)[:, None, None] for each in (network.transform.image_mean, network.transform.image_std)
+    )
     return ImageList((images - mean) / std, [tuple(images.shape[2:])] * len(images))
 
 

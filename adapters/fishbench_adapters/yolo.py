@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torchvision.ops import box_convert
 
 from fishbench_adapters.adapter import Adapter, Detections, Limits, Target
-from fishbench_adapters.precision import full_precision, in_float32, require_finite
 from fishbench_adapters.boxes import suppress
 from fishbench_adapters.checkpoints import State
+from fishbench_adapters.precision import full_precision, in_float32, require_finite
 from fishbench_adapters.ultralytics_library import DEFAULT_CFG, architecture, label_batch, tasks
 
 _CLASS_WEIGHT = re.compile(r"model\.\d+\.cv3\.0\.2\.weight")
@@ -53,7 +53,9 @@ class YoloAdapter(Adapter):
         with full_precision(images):
             terms, named = self.network.loss(labels, outputs)
         pairs = zip(named, terms / len(images), strict=True)
-        return {name.removesuffix("_loss"): term for name, term in pairs if name != "sem_loss"}  # these have no such head
+        return {
+            name.removesuffix("_loss"): term for name, term in pairs if name != "sem_loss"
+        }  # these have no such head
 
     def detect(self, images: Tensor, limits: Limits) -> list[Detections]:
         outputs = self._raw_outputs(images)

@@ -9,15 +9,38 @@ from fishbench_adapters.models import all_models as models
 from fishbench_datasets.errors import DataError
 
 if TYPE_CHECKING:
+    from fishbench.data.catalogue import get_data, list_data
+    from fishbench.data.check import check_data
     from fishbench.demo.job import run_demo
     from fishbench.runs.auditor import audit
     from fishbench.runs.runner import run
     from fishbench.scoring.external import score
 
-__all__ = ["DataError", "ModelError", "RunFailed", "UsageError", "audit", "models", "run", "run_demo", "score"]
+__all__ = [
+    "DataError",
+    "ModelError",
+    "RunFailed",
+    "UsageError",
+    "audit",
+    "check_data",
+    "get_data",
+    "list_data",
+    "models",
+    "run",
+    "run_demo",
+    "score",
+]
 
 # Imported on first use, so that `bench --help` starts at once.
-_HOMES = {"audit": "runs.auditor", "run": "runs.runner", "run_demo": "demo.job", "score": "scoring.external"}
+_HOMES = {
+    "check_data": "data.check",
+    "get_data": "data.catalogue",
+    "list_data": "data.catalogue",
+    "audit": "runs.auditor",
+    "run": "runs.runner",
+    "run_demo": "demo.job",
+    "score": "scoring.external",
+}
 
 
 def __getattr__(name: str) -> Any:

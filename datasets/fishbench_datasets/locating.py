@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from fishbench_datasets.catalogue.manifest import manifests
 from fishbench_datasets.errors import DataError
 from fishbench_datasets.places import data_folder
 
@@ -14,7 +15,7 @@ class Location(NamedTuple):
 
 
 def locate(typed: str) -> Location:
-    """A bare name means the set of that name in the data folder, if there is one. Anything else is a path."""
+    """A bare name means the set of that name in the data folder, then a path, then a download from the catalogue."""
     path = Path(typed).expanduser()
     if not typed.strip():
         raise DataError("A dataset's name or path is empty. Give a folder, or leave the option out.")
@@ -25,4 +26,8 @@ def locate(typed: str) -> Location:
     if path.exists():
         whole = path.resolve()
         return Location(whole.name if path.is_dir() else f"{whole.parent.name}-{whole.stem}", path, False)
+    if manifest := manifests().get(typed.lower()):
+        from fishbench_datasets.catalogue.fetching import fetch  # its HTTP client is slow to import
+
+        return Location(manifest.name, fetch(manifest), True)
     raise DataError(f"{typed}: no such folder or file, here or in {data_folder()}. Check the path, or set BENCH_DATA.")

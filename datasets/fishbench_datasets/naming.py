@@ -12,6 +12,7 @@ _ROBOFLOW_COPY = re.compile(r"(?:[_-](?:jpe?g|png|bmp|webp|tiff?))?(?:\.rf\.[0-9
 _AUGMENTED_COPY = re.compile(
     r"(?:[-_ ]+(?:aug(?:mented)?|[hv]?flip(?:ped)?|mirror(?:ed)?|rot(?:ated?)?|copy)(?:[-_ ]?\d+)?)+$", re.IGNORECASE
 )
+_UPLOAD_PREFIX = re.compile(r"^(?=\d*[a-f])[0-9a-f]{8}-")  # Label Studio's
 _FRAME = re.compile(r"(.*?)(\d{1,18})(\D{0,12})")
 _LAYOUT_FOLDERS = frozenset({"images", "labels", "jpegimages", "annotations", "masks", "data", "img"})
 
@@ -57,7 +58,7 @@ def origin_of(name: str) -> Origin:
     folders = [
         part for part in name.split("/")[:-1] if not split_of_word(part) and part.casefold() not in _LAYOUT_FOLDERS
     ]
-    stem = original_stem(name)
+    stem = _UPLOAD_PREFIX.sub("", original_stem(name))
     match = _FRAME.fullmatch(stem)
     clip, frame = (match[1] + match[3], int(match[2])) if match else (stem, -1)
     return Origin("/".join([*folders, clip]), frame)

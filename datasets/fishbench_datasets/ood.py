@@ -43,7 +43,7 @@ class Source:
 
 def read_source(location: Location) -> Source:
     dataset = read_unlabelled(location.path)
-    fish_free = without_fish(dataset.samples)
+    fish_free = without_fish(dataset.samples, location.path)
     divided = divide(fish_free)
     edition = f"{len(divided)}@{fingerprint(divided)[:8]}"
     return Source(location.name, divided, edition, len(dataset.samples) - len(fish_free), dataset.problems)

@@ -9,17 +9,18 @@ from pathlib import Path
 
 import numpy as np
 
-from fishbench_datasets.errors import DataError
+from fishbench_datasets.errors import DataError, NoLabelsError
 from fishbench_datasets.listing import Listing, list_files, normal_path
 from fishbench_datasets.packing import as_array, from_array, pack_samples, unpack_samples
 from fishbench_datasets.places import cache_folder, replacing
-from fishbench_datasets.readers import coco, folder, yolo
+from fishbench_datasets.readers import binary_masks, coco, folder, voc, yolo
 from fishbench_datasets.readers.collector import Collector
 from fishbench_datasets.types import Dataset, Problem
 
 _INDEX_VERSION = 1  # raise it when a reader's output changes
 _Readers = Mapping[str, Callable[[Collector], bool]]
-_LABELLED: _Readers = {"coco": coco.read, "yolo": yolo.read}
+# YOLO comes first, as its trainers leave a COCO file of the validation split beside the labels.
+_LABELLED: _Readers = {"YOLO": yolo.read, "COCO": coco.read, "VOC": voc.read, "masks": binary_masks.read}
 
 
 def read_labelled(path: Path, name: str | None = None, *, strict: bool = True) -> Dataset:
@@ -30,9 +31,8 @@ def read_labelled(path: Path, name: str | None = None, *, strict: bool = True) -
         more = f" ({len(fatal) - 1} more: bench data check lists them)" if len(fatal) > 1 else ""
         raise DataError(f"{fatal[0]}{more}")
     if not dataset.format:
-        raise DataError(
-            f"{path}: no {', '.join(_LABELLED)} labels found. Give the folder that holds images and labels."
-        )
+        clue = f" ({dataset.problems[0]})" if dataset.problems else ""
+        raise NoLabelsError(f"{path}: no YOLO, COCO, VOC or mask labels{clue}. Give the folder with images and labels.")
     return replace(dataset, name=name or dataset.name)
 
 
@@ -51,14 +51,23 @@ def _read(path: Path, readers: _Readers) -> Dataset:
     index = cache_folder() / "index" / f"{key}.npz"
     if cached := _cached(index, target, listing):
         return cached
-    collector = Collector(target, listing)
-    dataset = collector.dataset(next((name for name, read in readers.items() if read(collector)), ""))
+    clues: list[Problem] = []
+    for name, read in readers.items():
+        collector = Collector(target, listing)
+        if read(collector):
+            dataset = collector.dataset(name)
+            break
+        clues += collector.problems
+    else:
+        return Dataset(path.name, "", (), (), problems=clues)
     header = {
         "stamps": {watched: each.stamp for watched, each in collector.listings.items()},
         "dataset": {"name": dataset.name, "format": dataset.format, "category_ids": dataset.category_ids},
         "classes": dataset.classes,
         "problems": [asdict(problem) for problem in dataset.problems],
     }
+    if any(not sample.path for sample in dataset.samples):
+        return dataset  # the images may yet arrive, in a place that is not watched
     with replacing(index) as draft:
         np.savez(draft, allow_pickle=False, header=as_array(header), **pack_samples(dataset.samples))
     return dataset

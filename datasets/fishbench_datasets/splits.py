@@ -14,6 +14,7 @@ from fishbench_datasets.types import SPLITS, Dataset, Sample
 TIME_BLOCKS = ("train", "train", "test", "train", "train", "val", "train", "train", "test", "train")
 GAP_FRAMES = 2  # training frames this close to a held-out block are dropped
 _SHARES = {"train": 0.7, "val": 0.1, "test": 0.2}
+_SAME_SCENE_BITS = 14  # unrelated images differ in about 30 of their hashes' 64 bits
 _MIN_GROUPS = 8
 _MAX_GROUP_SHARE = 0.5
 
@@ -31,13 +32,30 @@ class Partition:
     def only_classes(self, wanted: Sequence[str]) -> "Partition":
         return replace(self, dataset=self.dataset.only_classes(wanted))
 
+    def neighbour_share(self) -> float:
+        """The share of test frames that have a training frame numbered next to them, and looking much the same.
+
+        The numbers alone would also accuse a set of unrelated photographs.
+        """
+        test = self.dataset.split("test")
+        looks = {origin_of(sample.name): sample.look for sample in self.dataset.split("train") if sample.digest}
+
+        def has_neighbour(sample: Sample) -> bool:
+            clip, frame = origin_of(sample.name)
+            beside = (looks.get(Origin(clip, frame + step)) for step in (-1, 1))
+            return any(look is not None and (look ^ sample.look).bit_count() <= _SAME_SCENE_BITS for look in beside)
+
+        return sum(map(has_neighbour, test)) / len(test) if test else 0.0
+
     def near_duplicate_share(self) -> float:
         """The share of test images that have a near-duplicate in training."""
         test, train = ([sample.look for sample in self.dataset.split(name)] for name in ("test", "train"))
+        if not all(sample.digest for sample in self.dataset.samples):
+            return 0.0  # annotations with no images to compare
         return float(has_near_duplicate(test, train).mean()) if test else 0.0
 
 
-def partition(datasets: Sequence[Dataset], group_by: str | None = None) -> Partition:
+def partition(datasets: Sequence[Dataset], group_by: str | None = None, *, resplit: bool = False) -> Partition:
     """Split each dataset on its own, join them, and leave out the copies of held-out images."""
     classes = list(dict.fromkeys(name for dataset in datasets for name in dataset.classes))
     samples: list[Sample] = []
@@ -45,7 +63,7 @@ def partition(datasets: Sequence[Dataset], group_by: str | None = None) -> Parti
     for number, dataset in enumerate(datasets):
         given = dataset.with_classes(classes).samples
         own_origins = [origin_of(sample.name) for sample in given]
-        splits, method = _complete_splits(given, own_origins, group_by)
+        splits, method = _complete_splits(given, own_origins, group_by, resplit)
         methods.append(method)
         for sample, split, origin, block in zip(given, splits, own_origins, time_blocks(own_origins), strict=True):
             if split:
@@ -90,10 +108,10 @@ def _ranks(origins: Sequence[Origin]) -> list[tuple[int, int]]:
 
 
 def _complete_splits(
-    samples: Sequence[Sample], origins: Sequence[Origin], group_by: str | None
+    samples: Sequence[Sample], origins: Sequence[Origin], group_by: str | None, resplit: bool
 ) -> tuple[list[str | None], str]:
     """Keep the given splits, and cut those that are missing out of the training images."""
-    splits: list[str | None] = [sample.split or "train" for sample in samples]
+    splits: list[str | None] = ["train" if resplit else sample.split or "train" for sample in samples]
     if "train" not in splits and len(set(splits)) == 1:
         return ["test"] * len(splits), "given"
     if "test" not in splits:  # the images that the user held out make the honest test

@@ -38,7 +38,7 @@ class Sample:
 
     def keeping(self, kept: np.ndarray) -> "Sample":
         """The same image with only the boxes that the boolean array `kept` marks."""
-        outlines = [self.outlines[row] for row in np.flatnonzero(kept)] if self.outlines else ()
+        outlines = [self.outlines[row] for row in np.flatnonzero(kept).tolist()] if self.outlines else ()
         return replace(
             self, boxes_xyxy=self.boxes_xyxy[kept], labels=self.labels[kept], crowd=self.crowd[kept], outlines=outlines
         )

@@ -58,3 +58,23 @@ def models() -> Outcome:
     ]
     lines = [[row["model"], row["family"], f"{row['imgsz']} px", ", ".join(row["weights"])] for row in rows]
     return {"models": rows}, aligned([["Model", "Family", "Input", "Weights"], *lines])
+
+
+def data_list() -> Outcome:
+    rows = fishbench.list_data()
+    lines = [[row[key] for key in ("name", "state", "size", "about")] for row in rows]
+    credits = [f"{row['name']}: {row['credit']}. Licence: {row['licence']}." for row in rows]
+    table = aligned([["Name", "State", "Size", "About"], *lines])
+    return {"datasets": rows}, "\n".join([table, "", *credits, "", f"They live in {Path(rows[0]['folder']).parent}"])
+
+
+def data_get(name: str) -> Outcome:
+    folder = fishbench.get_data(name)
+    return {"name": folder.name, "folder": str(folder)}, f"{folder.name} is in {folder}"
+
+
+def data_check(**options: Any) -> Outcome:
+    from fishbench.reporting.data_summary import data_summary
+
+    report = fishbench.check_data(**options)
+    return report, data_summary(report)

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
@@ -33,13 +34,13 @@ def build_parser() -> Parser:
     add_flags(
         add(top, "run", commands.run, "train a detector, then measure its mAP and false positives"),
         required="model",
-        optional="ood data ood-source ood-test ood-pick update weights classes group-by epochs patience imgsz batch lr "
-        "seed threshold nms-iou max-det no-amp device cache-gb results json",
+        optional="ood data ood-source ood-test ood-pick update weights classes group-by resplit epochs patience imgsz "
+        "batch lr seed threshold nms-iou max-det no-amp device cache-gb results json",
     )
     add_flags(
         add(top, "audit", commands.audit, "measure a checkpoint that was trained elsewhere, with no training"),
         required="model weights",
-        optional="data ood-test classes group-by imgsz threshold nms-iou max-det no-amp device results json",
+        optional="data ood-test classes group-by resplit imgsz threshold nms-iou max-det no-amp device results json",
         weights={"help": "an ultralytics .pt, a torchvision state dict, an mmdet .pth, or a run"},
         data={"help": "labelled frames; without them, only false-positive rates are measured"},
         imgsz={"help": "longer side of the input (default: what the checkpoint records, else the model's own)"},
@@ -51,6 +52,15 @@ def build_parser() -> Parser:
         data={"help": "the labelled frames, or a COCO file alone"},
     )
     add_flags(add(top, "models", commands.models, "list the models"), optional="json")
+
+    data = top.add_parser("data", help="list, get or check datasets").add_subparsers(metavar="ACTION", required=True)
+    add_flags(add(data, "list", commands.data_list, "list the named datasets"), optional="json")
+    get = add(data, "get", commands.data_get, "download a named dataset")
+    get.add_argument("name", metavar="NAME")
+    add_flags(get, optional="json")
+    check = add(data, "check", commands.data_check, "count a dataset's contents, and list its problems and leaks")
+    check.add_argument("data", metavar="NAME|PATH", nargs="+", help="one dataset, or several to join")
+    add_flags(check, optional="group-by resplit results json", results={"help": "where the contact sheet goes"})
     return parser
 
 
@@ -71,8 +81,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _complain(str(error), _FAILED)
     except KeyboardInterrupt:
         return _complain("Interrupted. The same command goes on from here.", _INTERRUPTED)
-    print(json.dumps(result) if as_json else text)
-    return _DONE
+    try:
+        print(json.dumps(result) if as_json else text, flush=True)
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return _DONE if result.get("usable", True) else _BAD_INPUT
 
 
 def _complain(message: str, status: int) -> int:

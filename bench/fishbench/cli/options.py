@@ -38,6 +38,7 @@ _FLAGS = {
     "weights": _flag("pretrained, backbone, none, a checkpoint file or a run", "W"),
     "classes": _flag("keep only this class; repeatable", "NAME", action="append"),
     "group-by": _flag("what stays together when splitting: folder, image or a regular expression", "RULE"),
+    "resplit": _flag("ignore the data's own splits and cut new ones", action="store_true"),
     "epochs": _flag("passes over the training images", "N", type=int),
     "patience": _flag("stop after this many epochs with no better validation mAP; 0 never stops", "N", type=int),
     "imgsz": _flag("longer side of the input in pixels (default: the model's own)", "N", type=int),
@@ -64,6 +65,6 @@ def add_flags(
     """Add the flags named in two space-separated lists. `changes` adapts a flag to this command."""
     for name in (*required.split(), *optional.split()):
         flag, default = dict(_FLAGS[name]), getattr(Settings, name.replace("-", "_"), None)
-        if isinstance(default, str | int | float) and name in optional.split():
+        if type(default) in (str, int, float) and name in optional.split():
             flag["help"] += f" (default: {default})"
         parser.add_argument(f"--{name}", required=name in required.split(), **flag | changes.get(name, {}))

@@ -10,36 +10,11 @@ from fishbench.errors import UsageError
 from fishbench.runs.folder import RECORD, Record, RunFolder, runs_folder, write_table
 from fishbench.runs.settings import Place
 
-LEADING_COLUMNS = tuple(
-    [
-        "run",
-        "status",
-        "model",
-        "data",
-        "weights",
-        "update",
-        "ood",
-        "ood_source",
-        "ood_pick",
-        "ood_images",
-        "seed",
-        "epochs",
-        "imgsz",
-        "batch",
-        "lr",
-        "map",
-        "map50",
-        "precision",
-        "recall",
-        "threshold",
-        "fpr_coco",
-        "fpr_voc",
-        "fpr_imagenet",
-        "fpr_empty",
-        "train_seconds",
-        "device",
-    ]
-)
+LEADING_COLUMNS = (
+    "run", "status", "model", "data", "weights", "update", "ood", "ood_source", "ood_pick", "ood_images", "seed",
+    "epochs", "imgsz", "batch", "lr", "map", "map50", "precision", "recall", "threshold",
+    "fpr_coco", "fpr_voc", "fpr_imagenet", "fpr_empty", "train_seconds", "device",
+)  # fmt: skip
 
 
 def row_of(record: Record) -> dict[str, Any]:
@@ -66,6 +41,7 @@ def row_of(record: Record) -> dict[str, Any]:
         "test_images": data.get("images", {}).get("test"),
         "test_fingerprint": data.get("fingerprints", {}).get("test"),
         "near_duplicate_share": data.get("near_duplicate_share"),
+        "neighbour_share": data.get("neighbour_share"),
         "leaks_left_out": data.get("leaks_left_out"),
         "epochs_trained": training.get("epochs_trained"),
         "chosen_epoch": training.get("chosen_epoch"),

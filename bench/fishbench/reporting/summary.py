@@ -36,7 +36,8 @@ def summary(row: Row) -> str:
         lines += [[name.title(), *(number(row[name + at], ".1%") for at in shown)] for name in ("precision", "recall")]
     lines.append(["False fish in", *([""] * len(shown))])
     for name in sources_of(row):
-        label = f"  {row[f'images_{name}']} {name}{' frames' * (name == EMPTY_FRAMES)}{'*' * bool(row.get(f'mixed_{name}'))}"
+        suffix = " frames" if name == EMPTY_FRAMES else "*" if row[f"mixed_{name}"] else ""
+        label = f"  {row[f'images_{name}']} {name}{suffix}"
         lines.append([label, *(_rate(row, at, name) for at in shown)])
     legend = "Brackets hold 95% intervals." + (
         " * Other images of this source were trained on." if row["ood_source"] else ""

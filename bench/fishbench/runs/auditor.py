@@ -26,7 +26,7 @@ def audit(model: str, weights: Place, **options: Any) -> dict[str, Any]:
 
     The options are those fields of `Settings` that do not concern training.
     """
-    requested = Settings(model=model, weights=weights, **{"data": ()} | options)
+    requested = Settings(model=model, weights=weights, data=options.pop("data", ()), **options)
     spec = find_model(model)
     resolved = resolve_weights(requested, spec)
     if not (file := checkpoint_file(resolved, spec)):
@@ -44,7 +44,7 @@ def audit(model: str, weights: Place, **options: Any) -> dict[str, Any]:
     identity = {"audit": fixed, "weights": resolved.source, "labels": labels, "data": data.get("fingerprints")}
     folder = RunFolder.named(settings.results, [spec.name, "audit", resolved.label], identity)
     record = {
-        "settings": fixed | {"update": "none", "threshold": settings.threshold, "group_by": settings.group_by},
+        "settings": fixed | {"update": "none", "threshold": settings.threshold},
         "weights": resolved.describe(),
         "data": data,
         "labels": labels,
@@ -64,13 +64,21 @@ def _labels(names: Sequence[str | None], inputs: Inputs, wanted: Sequence[str], 
         return [0]
     if unknown := [name for name in scored if name not in names]:
         has = f"{len(names)} unnamed classes" if None in names else f"the classes {', '.join(map(str, names[:10]))}"
-        raise UsageError(f"{checkpoint.file} has {has}, and not '{unknown[0]}'. Check --data, or narrow it with --classes.")
+        raise UsageError(
+            f"{checkpoint.file} has {has}, and not '{unknown[0]}'. Check --data, or narrow it with --classes."
+        )
     return [scored.index(name) if name in scored else -1 for name in names]
 
 
 class _AuditWorker(CheckpointWorker):
     def __init__(
-        self, settings: Settings, spec: ModelSpec, inputs: Inputs, folder: RunFolder, checkpoint: Checkpoint, labels: list[int]
+        self,
+        settings: Settings,
+        spec: ModelSpec,
+        inputs: Inputs,
+        folder: RunFolder,
+        checkpoint: Checkpoint,
+        labels: list[int],
     ) -> None:
         super().__init__(settings, spec, inputs, folder)
         self._adapter = from_checkpoint(spec, checkpoint, self.imgsz)

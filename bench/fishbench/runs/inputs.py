@@ -7,7 +7,7 @@ from typing import Any
 
 from fishbench.console import report_problems, stderr
 from fishbench.errors import UsageError
-from fishbench.runs.settings import Settings, as_list
+from fishbench.runs.settings import Place, Settings, as_list
 from fishbench.scoring.protocol import EMPTY_FRAMES, NAMED_SOURCES, detection_cap
 from fishbench_datasets.errors import DataError
 from fishbench_datasets.locating import Location, locate
@@ -53,6 +53,7 @@ class Inputs:
             "images": {name: len(self.split(name)) for name in SPLITS},
             "fingerprints": {name: fingerprint(self.split(name)) for name in SPLITS},
             "leaks_left_out": len(self.partition.leaks),
+            "neighbour_share": self.partition.neighbour_share(),
             "near_duplicate_share": self.partition.near_duplicate_share(),
             "problems": len(dataset.problems),
         }
@@ -63,12 +64,7 @@ def gather_inputs(settings: Settings, *, masks: bool, training: bool) -> Inputs:
     mixable = [locate(typed) for typed in as_list(settings.ood_source) if settings.ood or typed not in NAMED_SOURCES]
     by_default = [*NAMED_SOURCES, *as_list(settings.ood_source)]
     testable = [locate(typed) for typed in as_list(by_default if settings.ood_test is None else settings.ood_test)]
-    results = Path(settings.results).expanduser().resolve()
-    for location in (*data, *mixable, *testable):
-        if results.is_relative_to(location.path.resolve()):
-            raise UsageError(
-                f"The results would be written inside {location.path}. Give --results a folder outside it."
-            )
+    refuse_writing_inside([*data, *mixable, *testable], settings.results)
 
     split = (
         _in_domain(data, settings, masks=masks, needed=SPLITS if training else ("test",)) if data or training else None
@@ -96,15 +92,23 @@ def gather_inputs(settings: Settings, *, masks: bool, training: bool) -> Inputs:
     return Inputs(split, tested, added, ood_val)
 
 
+def refuse_writing_inside(locations: Sequence[Location], results: Place) -> None:
+    for location in locations:
+        if Path(results).expanduser().resolve().is_relative_to(location.path.resolve()):
+            raise UsageError(f"Results would be written inside {location.path}. Give --results a folder outside it.")
+
+
 def _in_domain(data: Sequence[Location], settings: Settings, *, masks: bool, needed: Sequence[str]) -> Partition:
     if not data:
         raise UsageError("There is nothing to train on. Give --data.")
-    split = partition([read_labelled(location.path, location.name) for location in data], settings.group_by)
-    split = split.only_classes(as_list(settings.classes))
+    datasets = [read_labelled(location.path, location.name) for location in data]
+    split = partition(datasets, settings.group_by, resplit=settings.resplit).only_classes(as_list(settings.classes))
     dataset = split.dataset
     report_problems(dataset.problems)
     if split.leaks:
         stderr.print(f"Note: {len(split.leaks)} copies of validation or test images are left out.")
+    if split.method.startswith("given") and (share := split.neighbour_share()):
+        stderr.print(f"Note: {share:.0%} of the test frames have a neighbour in training. --resplit cuts them apart.")
     for sample in dataset.samples:
         if not sample.path:
             raise DataError(f"{dataset.name}: {sample.name} is not beside its annotations. Give the folder with both.")

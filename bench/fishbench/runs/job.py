@@ -77,7 +77,7 @@ class Job:
         in_domain = [*self.inputs.split("val"), *self.inputs.split("test")]
         labelled_file = self._detect("labelled", in_domain) if in_domain else None
         labelled = self._stored(labelled_file) if labelled_file else None
-        sources = {
+        sources: dict[str, Record] = {
             source.name: {
                 "detections": self._detect(source.name, source.samples),
                 "edition": source.edition,

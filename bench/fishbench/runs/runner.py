@@ -55,7 +55,7 @@ def run(model: str, **options: Any) -> dict[str, Any]:
     words = [spec.name, data["name"], f"ood{settings.ood:g}", *update, f"s{settings.seed}"]
     folder = RunFolder.named(settings.results, words, identity)
     record = {
-        "settings": fixed | {"threshold": settings.threshold, "group_by": settings.group_by},
+        "settings": fixed | {"threshold": settings.threshold},
         "recipe": recipe,
         "weights": weights.describe(),
         "data": data,

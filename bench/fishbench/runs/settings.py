@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
+from typing import Any
 
 from fishbench.errors import UsageError
 from fishbench.scoring.protocol import DEFAULT_NMS_IOU, DEFAULT_THRESHOLD, NAMED_SOURCES, SCORE_FLOOR
@@ -17,7 +18,7 @@ UPDATES = ("all", "bias", "bias-strict")
 OOD_PICKS = ("random",)
 
 # Setting: (kind of number, lowest, highest)
-_RANGES: dict[str, tuple[type, float, float]] = {
+_RANGES: dict[str, tuple[Any, float, float]] = {
     "ood": (Real, 0, 1),
     "epochs": (Integral, 1, 100_000),
     "patience": (Integral, 0, 100_000),
@@ -44,6 +45,7 @@ class Settings:
     weights: Place = "pretrained"
     classes: str | Sequence[str] = ()
     group_by: str | None = None
+    resplit: bool = False
     epochs: int = 100
     patience: int = 20
     imgsz: int | None = None  # the model's own
@@ -92,4 +94,4 @@ class Settings:
 def as_list(places: Places | None) -> list[str]:
     """One name or path, or several, as distinct strings."""
     several = [places] if isinstance(places, str | os.PathLike) else places or []
-    return list(dict.fromkeys(map(os.fspath, several)))
+    return list(dict.fromkeys(os.fspath(place) for place in several))

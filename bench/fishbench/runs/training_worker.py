@@ -19,8 +19,8 @@ from fishbench.training.selection import Epoch, contenders
 from fishbench.training.starting import for_training, freeze_all_but_biases
 from fishbench_adapters.adapter import Adapter
 from fishbench_adapters.backbones import timm_model
-from fishbench_adapters.errors import ModelError
 from fishbench_adapters.checkpoints import read_checkpoint
+from fishbench_adapters.errors import ModelError
 from fishbench_adapters.spec import ModelSpec
 
 # Weights, their average and the optimiser's two moments, twice while being replaced, and two contending epochs.

@@ -11,7 +11,6 @@ from fishbench.runs.folder import CHECKPOINT, runs_folder
 from fishbench.runs.settings import Settings
 from fishbench_adapters.errors import ModelError
 from fishbench_adapters.spec import ModelSpec
-from fishbench_datasets.download import download
 from fishbench_datasets.errors import DataError
 from fishbench_datasets.places import cache_folder
 
@@ -52,6 +51,8 @@ def resolve_weights(settings: Settings, spec: ModelSpec) -> Weights:
 def checkpoint_file(weights: Weights, spec: ModelSpec) -> Path | None:
     if weights.kind != "pretrained":
         return weights.file
+    from fishbench_datasets.download import download  # its HTTP client is slow to import
+
     try:
         return download(
             weights.source, cache_folder() / "weights" / weights.source.rpartition("/")[2], spec.weights_checksum

@@ -40,7 +40,7 @@ def evaluate(samples: Sequence[Sample], found: Sequence[Found], cap: int, *, mas
     categories = [{"id": int(label) + 1, "name": str(label)} for label in labels]
     crowd = np.concatenate([np.zeros(0, bool), *(sample.crowd for sample in samples)])
     image_ids, category_ids, boxes_xywh = _columns(samples)
-    outlines = (
+    outlines: Any = (
         [as_rle(outline or [], each.width, each.height) for each in samples for outline in each.outlines]
         if masks
         else None
@@ -48,7 +48,7 @@ def evaluate(samples: Sequence[Sample], found: Sequence[Found], cap: int, *, mas
     area = boxes_xywh[:, 2:].prod(1)
     truth = COCO.from_arrays(
         images, categories, image_ids, category_ids, boxes_xywh, area=area, iscrowd=crowd, segmentation=outlines
-    )  # type: ignore[arg-type]
+    )
 
     image_ids, category_ids, boxes_xywh = _columns(found)
     scores = np.concatenate([np.zeros(0), *(each.scores for each in found)])

@@ -59,6 +59,9 @@ def read(collector: Collector) -> bool:
             collector.refuse(file, f"is not valid JSON ({error.msg}). Export it again.", error.lineno)
         except (*MALFORMED, RecursionError) as error:
             collector.refuse(file, f"is not a COCO annotation file: {describe(error)}. Export it again.")
+    listed = {sample.path for sample in collector.samples} | {problem.file for problem in collector.problems}
+    if found and (unlisted := [file for file in collector.files if is_image(file) and file not in listed]):
+        collector.note(unlisted[0], f"in no annotation file, left out with {len(unlisted) - 1} more such images")
     return found
 
 

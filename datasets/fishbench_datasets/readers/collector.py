@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -85,6 +86,20 @@ class Collector:
             else:
                 readable[path] = picture
         return readable
+
+    def frames_among(self, images: Sequence[str], labelled: Collection[str]) -> list[str]:
+        """An image with no label file is an empty frame, unless it lies apart from the labelled ones."""
+        folders = {image.rpartition("/")[0] for image in labelled}
+        frames, apart = [], Counter[str]()
+        for image in images:
+            folder = image.rpartition("/")[0]
+            if folder in folders or "/images/" in f"/{self.relative(image).lower()}":
+                frames.append(image)
+            else:
+                apart[folder] += 1
+        for folder, count in apart.items():
+            self.note(folder, f"{count} image(s) in a folder with no labels, left out")
+        return frames
 
     def label(self, spelling: object) -> int:
         return self._labels.setdefault(class_name(spelling), len(self._labels))

@@ -43,4 +43,4 @@ def pair_files(images: Iterable[str], annotations: Iterable[str]) -> dict[str, s
         exact.setdefault(pairing_key(file), file)
     loose = {folded(key): file for key, file in exact.items()}
     keys = {image: pairing_key(image) for image in images}
-    return {image: file for image, key in keys.items() if (file := exact.get(key) or loose.get(folded(key)))}
+    return {image: match for image, key in keys.items() if (match := exact.get(key) or loose.get(folded(key)))}

@@ -34,11 +34,15 @@ def read(collector: Collector) -> bool:
     if not paired:
         if config_file:
             collector.refuse(config_file, "no image has a label file of the same name. Put them in a labels/ folder.")
-        return bool(config_file)
-    _check_pairing(collector, list(splits), paired, texts)
+        return False
+    images = list(splits) if config_file else collector.frames_among(list(splits), paired)
+    _check_pairing(collector, images, paired, texts)
+    xml_files = [file for file in files if file.lower().endswith(".xml")]
+    for file in pair_files((image for image in images if xml_files and image not in paired), xml_files).values():
+        collector.refuse(file, "its image has no YOLO labels, though others do. Save all labels in one format.")
 
     parser = _Parser(collector, _class_names(collector, config_file, config, files), "kpt_shape" in config)
-    for image, picture in collector.pictures(splits).items():
+    for image, picture in collector.pictures(images).items():
         file = paired.get(image, "")
         collector.add(image, picture, parser.objects(file, picture) if file else (), file=file, split=splits[image])
     return True

@@ -11,6 +11,7 @@ from fishbench_datasets.listing import normal_path
 from fishbench_datasets.naming import split_of_path, split_of_word, stem_of
 from fishbench_datasets.readers.collector import Collector
 from fishbench_datasets.readers.locating import PathFinder
+from fishbench_datasets.readers.split_lists import images_in_list, splits_from_lists
 
 _MAX_CONFIG_BYTES = 5_000_000
 _DATASET_KEY = re.compile(rb"^(\xef\xbb\xbf)?[ {]*[\"']?(names|train)[\"']?\s*:", re.MULTILINE | re.IGNORECASE)
@@ -68,7 +69,7 @@ def listed_images(
         elif os.path.isdir(place):
             images = list(filter(is_image, collector.watch(place)))
         else:
-            images = _from_list(collector, place, PathFinder(by_folder))
+            images = images_in_list(collector, place, PathFinder(by_folder))
         if not images:
             report = collector.refuse if split == "train" else collector.note
             report(config_file, f"'{split}' names {entry}, where there are no images.")
@@ -86,38 +87,6 @@ def listed_images(
     # A split folder that the file leaves out is still held-out data.
     unlisted = {image: split for image, split in by_folder.items() if split and split not in named}
     return dict(sorted((unlisted | splits).items()))
-
-
-def splits_from_lists(collector: Collector, files: list[str], images: list[str]) -> dict[str, str | None]:
-    """Splits given by train.txt, val.txt and test.txt. Where one image is in two, the held-out split wins."""
-    lists = [
-        (split, file) for file in files if file.lower().endswith(".txt") and (split := split_of_word(stem_of(file)))
-    ]
-    # VOC repeats its lists for each task; only those in Main cover every image.
-    lists = [each for each in lists if "/imagesets/main/" in each[1].lower()] or lists
-    finder = PathFinder(images if lists else ())
-    lists.sort(key=lambda each: ("train", "val", "test").index(each[0]))
-    return {image: split for split, file in lists for image in _from_list(collector, file, finder)}
-
-
-def _from_list(collector: Collector, file: str, finder: PathFinder) -> list[str]:
-    collector.watch(file)
-    images = []
-    for line, written in enumerate((collector.text(file) or "").splitlines(), 1):
-        written = written.strip().strip('"')
-        if not written or written.startswith("#") or "\0" in written:
-            continue
-        direct = normal_path(os.path.join(os.path.dirname(file), written.replace("\\", "/")))
-        matches = finder.matches(written)
-        if len(matches) != 1 and is_image(direct):
-            matches = collector.watch(direct) or matches
-        if len(matches) == 1:
-            images.append(matches[0])
-        elif matches:
-            collector.refuse(file, f"{written} could be any of {len(matches)} images. Give its folder too.", line)
-        else:
-            collector.note(file, f"{written[:200]} is listed but missing, left out", line)
-    return images
 
 
 def _resolve(folder: str, base: object, entry: str) -> str | None:
