@@ -87,6 +87,10 @@ class Adapter(ABC):
         """Take the weights of the timm model that the spec names."""
         raise NotImplementedError
 
+    def current_name(self, stored: str) -> str | None:
+        """Today's name for a tensor that an older release of the library saved, or None if it is no longer one."""
+        return stored
+
     def fuse(self) -> None:
         """Fold each BatchNorm into the convolution registered just before it. The network can then only predict."""
         for parent in list(self.network.eval().modules()):
@@ -97,21 +101,22 @@ class Adapter(ABC):
 
     def load(self, checkpoint: Checkpoint, *, with_class_layers: bool) -> None:
         """Load every tensor, or every one outside the class layers. Any mismatch is an error."""
+        stored = {name: tensor for old, tensor in checkpoint.state.items() if (name := self.current_name(old))}
         skipped = () if with_class_layers else tuple(f"{name}." for name in self.class_layers())
 
         def shapes(state: State) -> dict[str, torch.Size]:
             kept = (name for name in state if not name.startswith(skipped) and not name.endswith("num_batches_tracked"))
             return {name: state[name].shape for name in kept}
 
-        given, needed = shapes(checkpoint.state), shapes(self.network.state_dict())
+        given, needed = shapes(stored), shapes(self.network.state_dict())
         if unmatched := [name for name in needed | given if given.get(name) != needed.get(name)]:
             raise ModelError(
                 f"{checkpoint.file}: not a {self.spec.name} checkpoint; {len(unmatched)} tensors do not match, "
                 f"the first being {unmatched[0]}. Check --model."
             )
-        if broken := [name for name in given if not checkpoint.state[name].isfinite().all()]:
+        if broken := [name for name in given if not stored[name].isfinite().all()]:
             raise ModelError(f"{checkpoint.file}: {broken[0]} is not finite, so its training diverged. Use another.")
-        self.network.load_state_dict({name: checkpoint.state[name] for name in given}, strict=False)
+        self.network.load_state_dict({name: stored[name] for name in given}, strict=False)
 
 
 def adapter_class(spec: ModelSpec) -> type[Adapter]:

@@ -2,9 +2,10 @@
 
 import json
 import pickle
+import pickletools
 import re
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ State = Mapping[str, Tensor]
 _ALLOWED = re.compile(
     r"(torch\.nn\.modules|ultralytics\.(nn|utils|yolo\.utils|models\.utils)|mmengine\.(logging|config))(\.\w+)*\.[A-Z_v]\w*"
     r"|numpy\.(dtype|ndarray|_?core\.multiarray\.(_reconstruct|scalar))"
-    r"|pathlib\.(_local\.)?\w*Path|argparse\.Namespace|(builtins|__builtin__)\.getattr"
+    r"|pathlib\.(_local\.)?\w*Path|argparse\.Namespace|builtins\.getattr"
 )
 _WRAPPER_KEYS = ("ema", "model", "state_dict", "model_state_dict")
 
@@ -51,10 +52,9 @@ def read_checkpoint(file: Path) -> Checkpoint:
     except ModelError:
         raise
     except Exception as error:  # a damaged pickle can fail in any way
-        cause = (
-            "it holds more than weights, or is damaged" if isinstance(error, pickle.UnpicklingError) else repr(error)
-        )
-        raise ModelError(f"{file}: not a usable checkpoint ({cause[:120]}). Save or download it again.") from error
+        if isinstance(error, pickle.UnpicklingError) and (code := re.search(r"GLOBAL (\S+)", str(error))):
+            raise ModelError(f"{file}: loading it would run {code[1]}. Save its state dict alone.") from error
+        raise ModelError(f"{file}: not a usable checkpoint ({type(error).__name__}). Save or get it again.") from error
 
 
 def _read_safetensors(file: Path) -> Checkpoint:
@@ -65,10 +65,8 @@ def _read_safetensors(file: Path) -> Checkpoint:
 
 
 def _read_pickle(file: Path) -> Checkpoint:
-    named = torch.serialization.get_unsafe_globals_in_checkpoint(file) if zipfile.is_zipfile(file) else []
-    if refused := sorted(name for name in named if not _ALLOWED.fullmatch(name)):
-        raise ModelError(f"{file}: loading it would run {refused[0]}. Save its state dict alone, and give that.")
-    with torch.serialization.safe_globals([(_StandIn, name) for name in named]):
+    stand_ins = [(_StandIn, name) for name in _named_globals(file) if _ALLOWED.fullmatch(name)]
+    with torch.serialization.safe_globals([*stand_ins]):
         stored = torch.load(file, map_location="cpu", weights_only=True)
 
     extras = stored if isinstance(stored, dict) else {}
@@ -83,6 +81,15 @@ def _read_pickle(file: Path) -> Checkpoint:
         names = [names[number] for number in sorted(names)]
     imgsz = (extras.get("train_args") or {}).get("imgsz")
     return Checkpoint(file, state, tuple(map(str, names)) if names else None, imgsz if isinstance(imgsz, int) else None)
+
+
+def _named_globals(file: Path) -> Iterable[str]:
+    if zipfile.is_zipfile(file):
+        return torch.serialization.get_unsafe_globals_in_checkpoint(file)
+    # mmdet publishes in torch's older format: three small pickles, then the checkpoint's own.
+    with file.open("rb") as stream:
+        names = [name for _ in range(4) for code, name, _ in pickletools.genops(stream) if code.name == "GLOBAL"]
+    return {str(name).replace(" ", ".").replace("__builtin__", "builtins") for name in names}
 
 
 def _tensors(module: Any, prefix: str) -> Iterator[tuple[str, Tensor]]:

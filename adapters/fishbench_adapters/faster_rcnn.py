@@ -1,5 +1,6 @@
 """torchvision's Faster R-CNN."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,21 +14,26 @@ from fishbench_adapters.precision import autocast_only_in, require_finite
 from fishbench_adapters.roi_pooling import LookupRoIAlign
 from fishbench_adapters.torchvision_library import detections_of, favour_background, image_list, native_targets
 
-# As in the original paper. torchvision's 512 are nearly all easy background, at four times the cost.
+# torchvision trains on 512 of the best 2,000 proposals: nearly all easy background, at four times the cost.
 _REGIONS_PER_IMAGE = 128
+_TRAINING_PROPOSALS = 384
 
 
 class FasterRcnnAdapter(Adapter):
     network: Any
 
     def build(self, state: State) -> nn.Module:
+        # Most checkpoints that users bring are of the first ResNet-50 model, whose box head has no convolutions.
+        is_first_version = "roi_heads.box_head.fc6.weight" in state
         network = get_model(
-            self.spec.variant,
+            self.spec.variant.removesuffix("_v2") if is_first_version else self.spec.variant,
             weights=None,
             weights_backbone=None,
             num_classes=self.classes + 1,
             box_roi_pool=LookupRoIAlign(["0", "1", "2", "3"], output_size=7, sampling_ratio=2),
             box_batch_size_per_image=_REGIONS_PER_IMAGE,
+            rpn_pre_nms_top_n_train=2 * _TRAINING_PROPOSALS,
+            rpn_post_nms_top_n_train=_TRAINING_PROPOSALS,
         )
         favour_background(network.roi_heads.box_predictor.cls_score, self.classes)
         self._proposal_floor = network.rpn.score_thresh
@@ -39,6 +45,11 @@ class FasterRcnnAdapter(Adapter):
     @classmethod
     def count_classes(cls, state: State) -> int:
         return len(state["roi_heads.box_predictor.cls_score.bias"]) - 1
+
+    def current_name(self, stored: str) -> str:
+        """The published MobileNet weights date from before these layers were wrapped in blocks."""
+        stored = re.sub(r"^(backbone\.fpn\.\w+_blocks\.\d+)\.(weight|bias)$", r"\1.0.\2", stored)
+        return re.sub(r"^rpn\.head\.conv\.(weight|bias)$", r"rpn.head.conv.0.0.\1", stored)
 
     def load_backbone(self, donor: nn.Module) -> None:
         copy_layers(donor, self.network.backbone.body)

@@ -50,10 +50,11 @@ BUILT_IN = (
             imgsz=640,
             recipe=Recipe(lr=0.0002, bias_lr=0.002),
             weights_url=f"{_ULTRALYTICS}/rtdetr-{size}.pt",
+            backbone=f"hgnetv2_{width}.ssld_stage2_ft_in1k",
             stretch=True,
             aliases=("rtdetr",) if size == "l" else (),
         )
-        for size in "lx"
+        for size, width in (("l", "b4"), ("x", "b5"))
     ),
     *(
         ModelSpec(

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torchvision.ops import box_convert
 
 from fishbench_adapters.adapter import CLASS_PRIOR, Adapter, Detections, Limits, Target
+from fishbench_adapters.backbones import adapt_stem, copy_layers
 from fishbench_adapters.checkpoints import State
 from fishbench_adapters.precision import full_precision, in_float32, require_finite
 from fishbench_adapters.ultralytics_library import architecture, label_batch, tasks
@@ -36,6 +37,11 @@ class RtdetrAdapter(Adapter):
     @classmethod
     def count_classes(cls, state: State) -> int:
         return len(state[next(filter(_CLASS_BIAS.fullmatch, state), "the class layer")])
+
+    def load_backbone(self, donor: nn.Module) -> None:
+        backbone = self.network.model[: len(self.network.yaml["backbone"])]
+        copy_layers(donor, backbone)
+        adapt_stem(backbone, mean=[0.0] * 3, std=[1.0] * 3)
 
     def loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
         labels = label_batch(images, targets)

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,7 +9,7 @@ from torch import Tensor, nn
 
 from fishbench_adapters.adapter import Adapter, Detections, Limits, Target
 from fishbench_adapters.boxes import MAX_CANDIDATES, suppress
-from fishbench_adapters.checkpoints import Checkpoint, State
+from fishbench_adapters.checkpoints import State
 from fishbench_adapters.mmdet_library import ConfigDict, InstanceData, build_detector
 from fishbench_adapters.precision import full_precision, in_float32, require_finite
 
@@ -38,10 +37,8 @@ class RtmdetAdapter(Adapter):
     def count_classes(cls, state: State) -> int:
         return len(state["bbox_head.rtm_cls.0.bias"])
 
-    def load(self, checkpoint: Checkpoint, *, with_class_layers: bool) -> None:
-        # Early releases saved the input's mean and deviation, which are in the config, among the weights.
-        state = {name: each for name, each in checkpoint.state.items() if not name.startswith("data_preprocessor.")}
-        super().load(replace(checkpoint, state=state), with_class_layers=with_class_layers)
+    def current_name(self, stored: str) -> str | None:
+        return None if stored.startswith("data_preprocessor.") else stored  # the config holds these constants
 
     def loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
         logits, distances = self._raw_outputs(images)

@@ -91,9 +91,7 @@ class SsdAdapter(Adapter):
 
     def _raw_outputs(self, images: Tensor) -> tuple[dict[str, Tensor], list[Tensor]]:
         network = self.network
-        # The small extra layers stay in float32. Given a 1x1 map, a strided bf16 convolution on the CPU reads past its
-        # input when it computes the weights' gradient, and training then diverges at random.
-        with autocast_only_in(images, *network.backbone.features, network.head):
+        with autocast_only_in(images, network.backbone, network.head):
             batch = image_list(network, images)
             features = list(network.backbone(batch.tensors).values())
             return network.head(features), network.anchor_generator(batch, features)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from fishbench_datasets.errors import DataError
 from fishbench_datasets.imagenet import without_fish
 from fishbench_datasets.locating import Location
-from fishbench_datasets.naming import origin_of
+from fishbench_datasets.origins import origins_of, recordings
 from fishbench_datasets.reading import read_unlabelled
 from fishbench_datasets.similarity import equal_pairs, linked_groups, near_pairs
 from fishbench_datasets.types import Problem, Sample, fingerprint
@@ -52,7 +52,12 @@ def read_source(location: Location) -> Source:
 def divide(samples: Sequence[Sample]) -> list[Sample]:
     """Give each distinct image its part by content hash. Near-duplicates and the frames of a clip go together."""
     distinct = sorted({sample.digest: sample for sample in samples}.values(), key=lambda sample: sample.digest)
-    clips = equal_pairs(sample.block or row for row, sample in enumerate(distinct))
+    origins = origins_of([sample.name for sample in distinct])
+    filmed = recordings(origins, [sample.look for sample in distinct])
+    clips = equal_pairs(
+        sample.block or (origin.clip if origin.clip in filmed else sample.digest)
+        for sample, origin in zip(distinct, origins, strict=True)
+    )
     divided = []
     for rows in linked_groups(len(distinct), clips, near_pairs([sample.look for sample in distinct])):
         group = [distinct[row] for row in rows]
@@ -62,8 +67,7 @@ def divide(samples: Sequence[Sample]) -> list[Sample]:
             divided += [replace(sample, split=part, block=key[:16]) for sample in group]
             continue
         # One long recording would fill a single part, so it is cut into blocks of time.
-        group.sort(key=lambda sample: origin_of(sample.name))
-        for position, sample in enumerate(group):
+        for position, sample in enumerate(distinct[row] for row in sorted(rows, key=origins.__getitem__)):
             tenth = position * len(_TENTHS) // len(group)
             divided.append(replace(sample, split=_TENTHS[tenth], block=f"{key[:16]}/{tenth}"))
     return divided

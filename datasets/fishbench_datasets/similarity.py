@@ -7,6 +7,7 @@ import numpy as np
 
 THUMBNAIL_SIDE = 32
 NEAR_BITS = 4  # hashes that differ in this many of their 64 bits or fewer are near-duplicates
+_SAME_SCENE_BITS = 14  # unrelated images differ in about 30
 _BANDS = NEAR_BITS + 2  # so two near hashes always agree on two whole bands
 _NEIGHBOURS = 16  # each hash meets this many of those it shares two bands with; all of them, outside dense clusters
 
@@ -24,6 +25,11 @@ def perceptual_hash(thumbnail: np.ndarray) -> int:
     if spectrum[1, 0] > spectrum[0, 1]:
         spectrum = spectrum.T
     return int.from_bytes(np.packbits(spectrum.ravel() > 0).tobytes())
+
+
+def look_alike(one: int, other: int) -> bool:
+    """A far looser test than near-duplication, for images whose names already suggest that they are related."""
+    return (one ^ other).bit_count() <= _SAME_SCENE_BITS
 
 
 def near_pairs(looks: Sequence[int]) -> np.ndarray:
@@ -58,7 +64,8 @@ def has_near_duplicate(looks: Sequence[int], among: Sequence[int]) -> np.ndarray
 def equal_pairs(keys: Iterable[Hashable]) -> np.ndarray:
     """Index pairs (N, 2) that link each key to its first occurrence."""
     first: dict[Hashable, int] = {}
-    return np.array([(first.setdefault(key, index), index) for index, key in enumerate(keys)], np.int64).reshape(-1, 2)
+    pairs = [(first[key], index) for index, key in enumerate(keys) if first.setdefault(key, index) != index]
+    return np.array(pairs, np.int64).reshape(-1, 2)
 
 
 def linked_groups(count: int, *links: np.ndarray) -> list[list[int]]:

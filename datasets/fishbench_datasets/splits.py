@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from fishbench_datasets.errors import DataError
-from fishbench_datasets.naming import Origin, is_marked_copy, origin_of
+from fishbench_datasets.leaks import find_leaks
+from fishbench_datasets.origins import Origin, marked_origins, origins_of, recordings
 from fishbench_datasets.similarity import equal_pairs, has_near_duplicate, linked_groups, near_pairs
 from fishbench_datasets.types import SPLITS, Dataset, Sample
 
 TIME_BLOCKS = ("train", "train", "test", "train", "train", "val", "train", "train", "test", "train")
 GAP_FRAMES = 2  # training frames this close to a held-out block are dropped
 _SHARES = {"train": 0.7, "val": 0.1, "test": 0.2}
-_SAME_SCENE_BITS = 14  # unrelated images differ in about 30 of their hashes' 64 bits
 _MIN_GROUPS = 8
 _MAX_GROUP_SHARE = 0.5
 
@@ -28,24 +28,36 @@ class Partition:
     leaks: Sequence[tuple[Sample, Sample]]  # (left out, the held-out image that it copies)
     gap_frames: int
     every_class: tuple[str, ...]  # including those that only_classes dropped
+    origins: Sequence[Origin]  # of each sample
 
     def only_classes(self, wanted: Sequence[str]) -> "Partition":
         return replace(self, dataset=self.dataset.only_classes(wanted))
 
     def neighbour_share(self) -> float:
-        """The share of test frames that have a training frame numbered next to them, and looking much the same.
+        """The share of test images whose next or previous frame in a recording is in training."""
+        placed = list(zip(self.origins, self.dataset.samples, strict=True))
+        seen = [(origin, sample.look) for origin, sample in placed if sample.digest]
+        filmed = recordings([origin for origin, _ in seen], [look for _, look in seen])
+        trained = {origin for origin, sample in placed if sample.split == "train" and origin.clip in filmed}
+        test = [origin for origin, sample in placed if sample.split == "test"]
+        # One name on both sides means that each split counts from one, so the numbers are not times.
+        timed = set(test) - trained
+        beside = sum(
+            (clip, frame) in timed and bool({(clip, frame - 1), (clip, frame + 1)} & trained) for clip, frame in test
+        )
+        return beside / len(test) if test else 0.0
 
-        The numbers alone would also accuse a set of unrelated photographs.
-        """
-        test = self.dataset.split("test")
-        looks = {origin_of(sample.name): sample.look for sample in self.dataset.split("train") if sample.digest}
-
-        def has_neighbour(sample: Sample) -> bool:
-            clip, frame = origin_of(sample.name)
-            beside = (looks.get(Origin(clip, frame + step)) for step in (-1, 1))
-            return any(look is not None and (look ^ sample.look).bit_count() <= _SAME_SCENE_BITS for look in beside)
-
-        return sum(map(has_neighbour, test)) / len(test) if test else 0.0
+    def shortcoming(self, needed: Sequence[str] = SPLITS) -> str | None:
+        """Why a run cannot use these splits, if it cannot."""
+        if absent := next((sample for sample in self.dataset.samples if not sample.path), None):
+            return f"{absent.name} is not beside its annotations. Give the folder with both."
+        for name in needed:
+            if not any((~sample.crowd).any() for sample in self.dataset.split(name)):
+                count = len(self.dataset.split(name))
+                return (
+                    f"its {name} split ({count} images) has no labelled fish. Add images, or give the splits yourself."
+                )
+        return None
 
     def near_duplicate_share(self) -> float:
         """The share of test images that have a near-duplicate in training."""
@@ -59,10 +71,12 @@ def partition(datasets: Sequence[Dataset], group_by: str | None = None, *, respl
     """Split each dataset on its own, join them, and leave out the copies of held-out images."""
     classes = list(dict.fromkeys(name for dataset in datasets for name in dataset.classes))
     samples: list[Sample] = []
-    methods, origins = [], []
+    methods, origins, marked = [], [], set()
     for number, dataset in enumerate(datasets):
         given = dataset.with_classes(classes).samples
-        own_origins = [origin_of(sample.name) for sample in given]
+        names = [sample.name for sample in given]
+        own_origins = origins_of(names)
+        marked |= marked_origins(names, own_origins)
         splits, method = _complete_splits(given, own_origins, group_by, resplit)
         methods.append(method)
         for sample, split, origin, block in zip(given, splits, own_origins, time_blocks(own_origins), strict=True):
@@ -70,17 +84,24 @@ def partition(datasets: Sequence[Dataset], group_by: str | None = None, *, respl
                 samples.append(replace(sample, split=split, block=f"{number}/{origin.clip}/{block}"))
                 origins.append((number, origin))
     gap_frames = sum(len(dataset.samples) for dataset in datasets) - len(samples)
-    leaks = _leaks(samples, origins)
-    left_out = {id(sample) for sample, _ in leaks}
+    leaks = find_leaks(samples, origins, marked)
+    kept = [row for row in range(len(samples)) if row not in leaks]
     joined = Dataset(
         "+".join(dataset.name for dataset in datasets),
         "+".join(dict.fromkeys(dataset.format for dataset in datasets)),
         tuple(classes),
-        [sample for sample in samples if id(sample) not in left_out],
+        [samples[row] for row in kept],
         datasets[0].category_ids if len(datasets) == 1 else {},
         [problem for dataset in datasets for problem in dataset.problems],
     )
-    return Partition(joined, "+".join(dict.fromkeys(methods)), leaks, gap_frames, joined.classes)
+    return Partition(
+        joined,
+        "+".join(dict.fromkeys(methods)),
+        [(samples[copy], samples[original]) for copy, original in leaks.items()],
+        gap_frames,
+        joined.classes,
+        [Origin(f"{number}/{clip}", frame) for number, (clip, frame) in (origins[row] for row in kept)],
+    )
 
 
 def time_blocks(origins: Sequence[Origin]) -> list[int]:
@@ -188,19 +209,3 @@ def _deal(samples: Sequence[Sample], groups: Sequence[Sequence[int]], shares: Ma
             for row in group:
                 splits[row] = split
     return splits
-
-
-def _leaks(samples: Sequence[Sample], origins: Sequence[tuple[int, Origin]]) -> list[tuple[Sample, Sample]]:
-    """Exact and augmented copies of an image from a more held-out split.
-
-    Equal names alone prove nothing, as each split may count from 0001.jpg: one of the two must be marked as a copy.
-    """
-    marked = {origin for sample, origin in zip(samples, origins, strict=True) if is_marked_copy(sample.name)}
-    by_name = equal_pairs(origin if origin in marked else row for row, origin in enumerate(origins))
-    by_content = equal_pairs(sample.digest or row for row, sample in enumerate(samples))
-    leaks = []
-    for group in linked_groups(len(samples), by_name, by_content):
-        if len(group) > 1:
-            original = max((samples[row] for row in group), key=lambda sample: SPLITS.index(sample.split or "train"))
-            leaks += [(samples[row], original) for row in group if samples[row].split != original.split]
-    return leaks

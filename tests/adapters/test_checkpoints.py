@@ -1,11 +1,12 @@
 import os
-import pickle
+from functools import partial
 
 import pytest
 import torch
+from torchvision.models import get_model
 
 from fishbench import ModelError
-from fishbench.training.starting import for_training
+from fishbench.training.starting import for_training, from_checkpoint
 from fishbench_adapters.checkpoints import Checkpoint, read_checkpoint
 from fishbench_adapters.models import find_model
 from support.stock_models import save_as_published, stock_model
@@ -19,10 +20,10 @@ class MakesFolder:
         return os.mkdir, (str(self.path),)
 
 
-@pytest.mark.parametrize("write", [torch.save, lambda content, file: file.write_bytes(pickle.dumps(content, 2))])
+@pytest.mark.parametrize("write", [torch.save, partial(torch.save, _use_new_zipfile_serialization=False)])
 def test_code_in_a_checkpoint_is_refused_and_not_run(write, tmp_path):
     write({"model": {"weight": torch.ones(1)}, "extra": MakesFolder(tmp_path / "ran")}, tmp_path / "bad.pt")
-    with pytest.raises(ModelError, match=r"bad\.pt"):
+    with pytest.raises(ModelError, match=r"bad\.pt: loading it would run \w+\.mkdir"):
         read_checkpoint(tmp_path / "bad.pt")
     assert not (tmp_path / "ran").exists()
 
@@ -75,3 +76,9 @@ def test_class_layers_are_kept_only_for_the_same_classes(names, kept):
     adapter, new = for_training(find_model("yolov8n"), ["carp", "pike"], 64, 1, Checkpoint("a.pt", state, names))
     key = "model.22.cv3.0.2.weight"
     assert (not new, torch.equal(adapter.network.state_dict()[key], state[key])) == (kept, kept)
+
+
+def test_the_first_resnet_faster_rcnn_loads_as_well():
+    state = get_model("fasterrcnn_resnet50_fpn", weights=None, weights_backbone=None, num_classes=2).state_dict()
+    adapter = from_checkpoint(find_model("faster-rcnn"), Checkpoint("a.pth", state), 64)
+    assert torch.equal(adapter.network.roi_heads.box_head.fc6.weight, state["roi_heads.box_head.fc6.weight"])

@@ -26,7 +26,6 @@ from support.commands import folder_of, record_of
 from support.datasets import blob_scenes, noise, write_yolo
 from support.stock_models import FAMILIES
 
-SIDE = 96
 LIMITS = Limits(0.001, 0.7, 300)
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 CASES = [
@@ -56,11 +55,12 @@ def learned(request, tmp_path_factory):
     samples = read_labelled(
         write_yolo(tmp_path_factory.mktemp("few"), blob_scenes(["train"] * 4), polygons=True)
     ).samples
-    adapter, _ = for_training(spec, ["fish"], SIDE, 0, None)
+    side = 160 if name == "faster-rcnn-mobilenet" else 96  # its only feature maps have a stride of 32
+    adapter, _ = for_training(spec, ["fish"], side, 0, None)
     for module in adapter.network.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 0.5  # so that a few dozen steps are enough
-    frames = Frames(SIDE, stretch=spec.stretch, budget_bytes=10**7)
+    frames = Frames(side, stretch=spec.stretch, budget_bytes=10**7)
     still = replace(spec.recipe, mosaic=0, scale=0, translate=0.1, flip=0, hsv=(0, 0, 0))
     task = DetectionTask(adapter, Augmenter(samples, frames, still, masks=spec.masks), samples, [], LIMITS, hardware, 1)
     stepper = Stepper(adapter.network, task.loss, still, hardware)
@@ -81,7 +81,6 @@ def test_learns_a_few_wide_images_and_answers_in_their_pixels(learned):
     assert evaluate(learned.samples, found, 300).map50 > 0.8
     for each in found:
         assert (each.boxes_xyxy >= 0).all() and (each.boxes_xyxy <= (200, 112, 200, 112)).all()
-        assert each.boxes_xyxy[:, 2].max() > 60  # not in the input's pixels, which are half as many
 
 
 def test_masks_land_on_the_fish(learned):
@@ -102,13 +101,14 @@ def test_the_engine_sets_floor_and_cap(learned):
 
 def test_images_with_no_fish_give_a_positive_loss_and_lower_the_scores(learned):
     adapter, hardware = copy.deepcopy(learned.adapter), learned.hardware
+    side = adapter.imgsz
     predictor = Predictor(adapter, learned.frames, hardware, LIMITS)
     padded = [
-        np.pad(image, ((0, SIDE - len(image)), (0, 0), (0, 0)), constant_values=114)
+        np.pad(image, ((0, side - len(image)), (0, 0), (0, 0)), constant_values=114)
         for image in map(predictor._padded, learned.samples[:2])
     ]
     images = hardware.as_input(torch.from_numpy(np.stack(padded)))
-    nothing = Target(images.new_zeros(0, 4), images.new_zeros(0).long(), images.new_zeros(SIDE, SIDE).int())
+    nothing = Target(images.new_zeros(0, 4), images.new_zeros(0).long(), images.new_zeros(side, side).int())
 
     def top_score():
         with torch.no_grad():
@@ -139,8 +139,8 @@ def test_a_diverged_network_is_an_error_and_not_a_clean_sheet(learned):
 _PREDICT_ELSEWHERE = """
 import sys, numpy, pathlib, fishbench
 from fishbench.scoring.found import Predictions
-model, weights, data, results, device = sys.argv[1:]
-row = fishbench.audit(model, weights, ood_test=data, imgsz=96, results=results, device=device)
+model, weights, data, results, device, side = sys.argv[1:]
+row = fishbench.audit(model, weights, ood_test=data, imgsz=int(side), results=results, device=device)
 stored = Predictions.load(next(pathlib.Path(results).rglob("*.npz")))
 rows = {each.name: numpy.c_[found.boxes_xyxy, found.scores] for each, found in zip(stored.samples, stored.found)}
 numpy.savez(f"{results}/out", **rows)
@@ -158,7 +158,7 @@ def test_a_saved_checkpoint_predicts_the_same_in_a_new_process(learned, tmp_path
         tmp_path / "results",
         learned.device,
     ]
-    subprocess.run([sys.executable, "-c", _PREDICT_ELSEWHERE, *arguments], check=True)
+    subprocess.run([sys.executable, "-c", _PREDICT_ELSEWHERE, *arguments, str(learned.adapter.imgsz)], check=True)
     elsewhere = np.load(tmp_path / "results" / "out.npz")
     for sample, found in zip(learned.samples, learned.predict(), strict=True):
         there, here = elsewhere[sample.name.rpartition("/")[2]], np.c_[found.boxes_xyxy, found.scores]

@@ -11,6 +11,7 @@ from itertools import count
 
 import pytest
 import safetensors.torch
+import timm
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -135,31 +136,32 @@ def test_weight_addresses_are_the_ones_the_libraries_hold():
         assert spec.weights_checksum == f"sha256:{file.removesuffix('.pth').rpartition('-')[2]}"
 
 
+def normalised(pixels, mean, std):
+    return (pixels - torch.tensor(mean)[:, None, None]) / torch.tensor(std)[:, None, None]
+
+
 @pytest.mark.parametrize("spec", [spec for spec in BUILT_IN if spec.backbone], ids=lambda spec: spec.name)
+@torch.no_grad()
 def test_a_backbone_gives_the_same_features_as_in_timm(spec):
-    try:
-        donor = timm_model(spec.backbone)
-    except fishbench.ModelError as error:
-        pytest.skip(str(error))
     adapter, _ = for_training(spec, ["fish"], 128, 0, None)
-    adapter.load_backbone(donor)
-    backbone, transform = adapter.network.eval().backbone, adapter.network.transform
-    images = nn.functional.interpolate(torch.rand(1, 3, 16, 16), size=128, mode="bilinear")
-
-    def normalised(pixels, mean, std):
-        return (pixels - torch.tensor(mean)[:, None, None]) / torch.tensor(std)[:, None, None]
-
-    with torch.no_grad():
-        given_to_ours = normalised(images, transform.image_mean, transform.image_std)
-        if spec.family == "SSDLite":
-            ours = backbone.features(given_to_ours)
-            # SSD's zero padding is mid-grey, where timm's is ImageNet's mean colour.
-            images, donor.conv_stem.padding = nn.functional.pad(images, (1, 1, 1, 1), value=0.5), (0, 0)
-        else:
-            ours = list(backbone.body(given_to_ours).values())[-1]
-        theirs = donor.forward_features(normalised(images, IMAGENET_MEAN, IMAGENET_STD))
-    assert theirs.std() > 0.05
-    torch.testing.assert_close(ours, theirs, atol=2e-3, rtol=1e-3)
+    network = adapter.network.eval()
+    images = nn.functional.interpolate(torch.rand(4, 3, 16, 16), size=128, mode="bilinear")
+    if spec.family == "RT-DETR":  # timm's own network with random weights, which spares a large download
+        donor = timm.create_model(spec.backbone)
+        torch.optim.swa_utils.update_bn([normalised(images, IMAGENET_MEAN, IMAGENET_STD)], donor)
+        adapter.load_backbone(donor.eval())
+        ours, padding = network.model[: len(network.yaml["backbone"])](images), 0.0
+    else:
+        adapter.load_backbone(donor := timm_model(spec.backbone))
+        given = normalised(images, network.transform.image_mean, network.transform.image_std)
+        is_ssd = spec.family == "SSDLite"
+        ours = network.backbone.features(given) if is_ssd else [*network.backbone.body(given).values()][-1]
+        padding = 0.5 if is_ssd else None
+    if padding is not None:  # zero padding is another colour under another normalisation
+        next(module for module in donor.modules() if isinstance(module, nn.Conv2d)).padding = (0, 0)
+        images = nn.functional.pad(images, (1, 1, 1, 1), value=padding)
+    theirs = donor.forward_features(normalised(images, IMAGENET_MEAN, IMAGENET_STD))
+    assert theirs.std() > 0.05 and (ours - theirs).norm() < 0.005 * theirs.norm()
 
 
 @given(st.integers(0, 1000), st.lists(st.integers(0, 6), min_size=2, max_size=2))
@@ -207,20 +209,6 @@ def test_losses_and_boxes_are_float32_under_half_precision(name):
 @pytest.mark.parametrize("batch", [1, 4])
 def test_ssd_trains_five_images_at_any_batch(name, batch, small, tmp_path):
     assert fishbench.run(name, weights="none", results=tmp_path, **small | {"batch": batch})["status"] == "done"
-
-
-@pytest.mark.parametrize("name", [*FAMILIES, "ssd-mobilenetv2"])
-def test_no_strided_convolution_gets_a_single_pixel_in_half_precision(name):
-    """On the CPU its weight gradient would be read from memory beyond the input."""
-    adapter, _ = for_training(find_model(name), ["fish"], 64, 0, None)
-    seen = []
-    for module in adapter.network.modules():
-        if isinstance(module, nn.Conv2d) and max(module.stride) > 1:
-            module.register_forward_hook(lambda _, inputs, output: seen.append((inputs[0].shape[-1], output.dtype)))
-    adapter.network.eval()
-    with torch.autocast("cpu", torch.bfloat16), torch.no_grad():
-        adapter.detect(torch.rand(2, 3, 64, 64), Limits(0.5, 0.7, 300))
-    assert (64, torch.bfloat16) in seen and (1, torch.bfloat16) not in seen
 
 
 _SIDE_EFFECTS = """

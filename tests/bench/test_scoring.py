@@ -130,6 +130,17 @@ def test_rows_name_their_image_in_any_usual_way(naming, tmp_path):
     assert (scores["split"], scores["images"], scores["map"]) == ("test", 1, pytest.approx(1))
 
 
+def test_classes_may_count_from_zero_or_one_but_it_is_never_guessed(tmp_path):
+    boxes = [(name, 20 * index, 0, 20 * index + 9, 9) for index, name in enumerate("abc")]
+    data = write_yolo(tmp_path / "tank", [Scene("1", "test", boxes)])
+    for first in (0, 1):
+        rows = [row([20 * index, 0, 9, 9], category_id=index + first) for index in range(3)]
+        assert score(tmp_path, data, rows)["map"] == pytest.approx(1)
+    with pytest.raises(fishbench.DataError, match="--first-id"):
+        score(tmp_path, data, rows[:2])
+    assert score(tmp_path, data, rows[:2], first_id=1)["precision"] == 1
+
+
 def test_a_base_name_that_two_images_share_needs_its_folder(tmp_path):
     data = write_yolo(tmp_path / "tank", [Scene("0001", split, [("fish", 0, 0, 9, 9)]) for split in ("train", "test")])
     with pytest.raises(fishbench.DataError, match="could be"):

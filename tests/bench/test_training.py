@@ -186,3 +186,17 @@ def test_every_added_image_reaches_the_loss(name, small, tmp_path, monkeypatch):
     monkeypatch.setattr(adapter_class(spec), "loss", noting)
     fishbench.run(name, weights="none", ood=0.6, results=tmp_path, **small)
     assert sorted(counts) == [0] * 3 + [1] * 5
+
+
+@pytest.mark.parametrize(("groups", "kernel"), [(1, 3), (64, 5)])
+def test_bf16_gradients_on_a_single_pixel_come_from_that_pixel_alone(groups, kernel):
+    conv = torch.nn.Conv2d(64, 64, kernel, 2, kernel // 2, groups=groups)
+    hardware = replace(cpu(), dtype=torch.bfloat16)
+    Stepper(conv, None, Recipe(), hardware)
+    memory = torch.full((20_000,), 1e6, dtype=torch.bfloat16)
+    pixels = memory[10_000:10_512].fill_(1).view(8, 1, 1, 64).permute(0, 3, 1, 2)
+    with hardware.autocast():
+        conv(pixels).sum().backward()
+    expected = torch.zeros_like(conv.weight)
+    expected[..., kernel // 2, kernel // 2] = 8
+    torch.testing.assert_close(conv.weight.grad, expected)

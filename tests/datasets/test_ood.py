@@ -61,6 +61,13 @@ def test_another_seed_draws_other_images_and_none_is_ever_repeated():
         draw([photos, replace(photos, name="same again")], len(photos.part("pool")) + 1, 0)
 
 
+def test_stills_of_one_video_are_divided_by_time():
+    stills = [sample(f"pond_{index:03}.jpg") for index in range(100)]
+    stills[1::4] = [replace(each, look=stills[4 * row].look ^ 1023) for row, each in enumerate(stills[1::4])]
+    in_time = [each.split for each in sorted(divide(stills), key=lambda each: each.name)]
+    assert in_time == ["pool"] * 50 + ["val"] * 10 + ["test"] * 40
+
+
 def devkit():
     meta, packed = io.BytesIO(), io.BytesIO()
     savemat(meta, {"synsets": np.array([(1, DOG), (449, TENCH)], [("ILSVRC2012_ID", "O"), ("WNID", "O")])[:, None]})

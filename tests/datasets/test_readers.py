@@ -20,6 +20,7 @@ from fishbench_datasets.naming import stem_of
 from fishbench_datasets.reading import read_labelled
 from support.datasets import (
     Scene,
+    coco_document,
     noise,
     plain_scenes,
     save,
@@ -174,6 +175,14 @@ FORMS = {
             put("test.txt", "images/test/d.png"),
             put("data.yaml", "train: train.txt\nval: lists/val.txt\ntest: test.txt\nnames: [fish]"),
         ),
+        "other-folder-names": both(
+            move("images/*/*", "{parent}_frames/{name}"), move("labels/*/*", "yolo/{name}"), remove("data.yaml")
+        ),
+        "split-suffixes": both(
+            *(move(f"{kind}/*/*", f"{{parent}}_split/{kind}/{{name}}") for kind in ("images", "labels")),
+            remove("data.yaml"),
+        ),
+        "a-day-never-labelled": both(*(put(f"images/train/day2/{index}.png", noise(index)) for index in range(3))),
         "labelimg": both(move("*/*/*", "{name}"), remove("data.yaml"), put("classes.txt", "fish\n")),
         "cvat": both(
             move("*/*/*", "obj_train_data/{name}"),
@@ -209,6 +218,7 @@ FORMS = {
         "other-machine": each(
             "images", lambda image: image.update(file_name="C:\\upload\\" + image["file_name"].upper())
         ),
+        "two-files-alike": lambda folder: shutil.copy(folder / "labels.json", folder / "all.json"),
         "roboflow": coco_per_split(("{split}", "{split}/_annotations.coco.json")),
         "as-coco-itself": coco_per_split(("{split}2017", "annotations/instances_{split}2017.json")),
     },
@@ -263,6 +273,12 @@ def test_true_boxes_score_one_and_the_files_stay_as_they_were(format, form, tmp_
         ("yolo", put("data.yaml", "names: !!python/object/apply:os.getcwd []"), "not valid YAML"),
         ("yolo", put("data.yaml", "names: " + "[" * 100_000), "not valid YAML"),
         ("yolo", lambda folder: shutil.rmtree(folder / "labels"), "no image has a label file"),
+        ("yolo", both(remove("data.yaml"), put("a/classes.txt", "x\ny"), put("b/classes.txt", "y\nx")), "unlike"),
+        (
+            "coco",
+            both(lambda d: shutil.copy(d / "labels.json", d / "old.json"), swap("old.json", r"\[10,", "[11,")),
+            "label images/a.png differently",
+        ),
         ("coco", edit("labels.json", lambda text: text[:-20]), r"labels\.json, line 1: is not valid JSON"),
         ("coco", put("labels.json", '{"images": ' + "[" * 100_000), r"labels\.json"),
         ("coco", each("images", lambda image: image.update(id=1)), "same id"),
@@ -385,6 +401,24 @@ def test_dropped_boxes_are_reported(tmp_path):
         "repeated",
         "zero-area",
     ]
+
+
+def test_coco_files_find_their_own_images_among_namesakes(tmp_path):
+    for name in ("east", "west"):
+        scene = Scene("f0", name, [(name, 0, 0, 9, 9)])
+        save(tmp_path / f"cvat/images/{name}/f0.png", scene.image())
+        save(tmp_path / f"cvat/annotations/instances_{name}.json", json.dumps(coco_document([scene])))
+    dataset = read_labelled(tmp_path / "cvat")
+    assert (
+        all(f"/{dataset.classes[each.labels[0]]}/" in each.name for each in dataset.samples)
+        and len(dataset.samples) == 2
+    )
+
+    for split in ("train", "test"):
+        write_coco(tmp_path / "split" / split, plain_scenes())
+    (tmp_path / "split/test/images/a.png").unlink()
+    dataset = read_labelled(tmp_path / "split")
+    assert [len(dataset.split(name)) for name in ("train", "test")] == [4, 3] and "missing" in dataset.problems[0].cause
 
 
 def test_polygons_become_masks(tmp_path):

@@ -9,7 +9,7 @@ from PIL import ImageEnhance, ImageOps
 
 from fishbench import DataError
 from fishbench_datasets.images import probe
-from fishbench_datasets.naming import origin_of
+from fishbench_datasets.origins import origins_of
 from fishbench_datasets.reading import read_labelled
 from fishbench_datasets.similarity import NEAR_BITS, has_near_duplicate, linked_groups, near_pairs
 from fishbench_datasets.splits import partition
@@ -19,6 +19,10 @@ from support.datasets import Scene, noise, sample, write_coco
 
 def fish(name, **fields):
     return sample(name, [[0, 0, 9, 9]], **fields)
+
+
+def origin_of(name):
+    return origins_of([name])[0]
 
 
 def split(samples, **options):
@@ -39,7 +43,10 @@ def sides(samples, key):
         ("JPEGImages/7268_F1_f000120.jpg", ("7268_F1_f", 120)),
         ("cam2/000045.png", ("cam2/", 45)),
         ("frame_7_flip_aug2.jpg", ("frame_", 7)),
-        ("carp - Copy.jpg", ("carp", -1)),
+        ("carp.jpg", ("carp", -1)),
+        ("carp7 - Copy.jpg", ("carp", 7)),
+        ("fin_rot_001.jpg", ("fin_rot_", 1)),
+        ("pond_15_Aug_0001.jpg", ("pond_15_Aug_", 1)),
         ("images/0b1f3c9e-pond_0012.jpg", ("pond_", 12)),
     ],
 )
@@ -66,8 +73,31 @@ def test_few_videos_are_cut_by_time_with_gaps_and_copies_together(lengths):
         assert all(by_origin.get((clip, frame + step), found) == found for step in (1, 2)) and len(found) == 1
 
 
+@pytest.mark.parametrize(
+    "pattern", ["pond_{0:04}_cam1", "p_{0}_1920x1080", "f{0:04}_t{1}.{2}0", "snap-12h{1:02}m{2}s{3}"]
+)
+def test_one_video_is_cut_by_time_wherever_its_frame_number_stands(pattern):
+    names = [pattern.format(frame, frame // 2, frame % 2, frame * 7 % 10) + ".jpg" for frame in range(100)]
+    result = split(list(map(fish, names)))
+    assert result.method == "by time"
+    assert [each.name for each in result.dataset.split("test")] == names[20:30] + names[80:90]
+
+
+def test_roboflow_names_that_recur_by_numbering_are_not_copies():
+    samples = [fish(f"{name}/frame_{index}_jpg.rf.{name}.jpg", split=name) for name in SPLITS for index in range(10)]
+    assert not split(samples).leaks
+
+
+def test_copies_are_found_between_joined_sets():
+    first = [fish(f"{name}/p{index}_jpg.rf.a.jpg", split=name) for index, name in enumerate(SPLITS)]
+    second = [fish(f"{name}/p{2 - index}_jpg.rf.b.jpg", split=name) for index, name in enumerate(SPLITS)]
+    second[0] = replace(second[0], look=first[2].look ^ 255)
+    result = partition([Dataset("d", "YOLO", ("fish",), samples) for samples in (first, second)])
+    assert [(copy.name, original.name) for copy, original in result.leaks] == [(second[0].name, first[2].name)]
+
+
 def test_near_duplicates_under_unrelated_names_stay_together():
-    samples = [fish(f"{name}{index}x{name * 14}.jpg") for index in range(40) for name in "ab"]
+    samples = [fish(f"{name * (index + 1)}.jpg") for index in range(40) for name in "ab"]
     samples[1::2] = [
         replace(each, look=twin.look ^ 0b101) for twin, each in zip(samples[::2], samples[1::2], strict=True)
     ]

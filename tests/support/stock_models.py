@@ -1,6 +1,7 @@
 """Each family as its own library builds it, saves it and predicts with it."""
 
 import copy
+import re
 
 import numpy as np
 import torch
@@ -48,6 +49,16 @@ def save_as_published(name, model, file, names=None):
         state = model.state_dict() | {"data_preprocessor.mean": model.data_preprocessor.mean}
         meta = {"dataset_meta": {"classes": tuple(names)}} if names else {}
         save_checkpoint({"meta": meta, "state_dict": state, "message_hub": hub.state_dict()}, str(file))
+        if not names:  # as mmdet's publish_model.py rewrites it
+            torch.save(torch.load(file, weights_only=False), file, _use_new_zipfile_serialization=False)
+    elif name == "faster-rcnn-mobilenet":  # published under torchvision 0.9's names, with frozen BatchNorm
+        state = {
+            re.sub(r"(_blocks\.\d)\.0", r"\1", key).replace("head.conv.0.0", "head.conv"): tensor
+            for key, tensor in model.state_dict().items()
+            if not key.endswith("num_batches_tracked")
+        }
+        model.load_state_dict(dict(state))  # torchvision itself accepts this form
+        torch.save(state, file)
     else:
         torch.save(model.state_dict(), file)
     return file

@@ -48,7 +48,7 @@ def build_parser() -> Parser:
     add_flags(
         add(top, "score", commands.score, "score predictions made elsewhere"),
         required="data predictions",
-        optional="split classes masks group-by threshold max-det json",
+        optional="split classes masks first-id group-by threshold max-det json",
         data={"help": "the labelled frames, or a COCO file alone"},
     )
     add_flags(add(top, "models", commands.models, "list the models"), optional="json")

@@ -54,6 +54,7 @@ _FLAGS = {
     "results": _flag("where runs and the leaderboard go", "DIR"),
     "predictions": _flag("a COCO results file", "FILE"),
     "split": _flag("test, val, train or all (default: test, or all where the data has no splits)", "S"),
+    "first-id": _flag("the first class's category_id, where the rows leave it in doubt", type=int, choices=(0, 1)),
     "masks": _flag("score the masks too", action="store_true"),
     "json": _flag("print one JSON object instead of a table", action="store_true"),
 }

@@ -14,8 +14,8 @@ from fishbench.runs.inputs import refuse_writing_inside
 from fishbench.runs.settings import Place, Places, Settings, as_list
 from fishbench_datasets.errors import NoLabelsError
 from fishbench_datasets.locating import Location, locate
-from fishbench_datasets.naming import is_marked_copy, origin_of
 from fishbench_datasets.ood import read_source
+from fishbench_datasets.origins import marked_origins, origins_of
 from fishbench_datasets.reading import read_labelled
 from fishbench_datasets.splits import partition
 from fishbench_datasets.types import SPLITS, Dataset, Sample
@@ -62,6 +62,7 @@ def _labelled(locations: Sequence[Location], group_by: str | None, resplit: bool
         "leaks": [{"left_out": copy.name, "copy_of": original.name} for copy, original in split.leaks],
         "neighbour_share": split.neighbour_share(),
         "near_duplicate_share": split.near_duplicate_share(),
+        "cannot_train": split.shortcoming(),
         "problems": [asdict(problem) for problem in dataset.problems],
     }
     return report, dataset.samples, dataset.classes
@@ -101,6 +102,6 @@ def _box_sides(samples: Sequence[Sample]) -> dict[str, float]:
 
 def _augmented_copies(dataset: Dataset) -> int:
     """How many images repeat another's frame."""
-    versions = Counter(origin_of(sample.name) for sample in dataset.samples)
-    marked = {origin_of(sample.name) for sample in dataset.samples if is_marked_copy(sample.name)}
-    return sum(versions[origin] - 1 for origin in marked)
+    names = [sample.name for sample in dataset.samples]
+    versions = Counter(origins := origins_of(names))
+    return sum(versions[origin] - 1 for origin in marked_origins(names, origins))

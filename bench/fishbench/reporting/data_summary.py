@@ -14,6 +14,8 @@ def data_summary(report: Mapping[str, Any]) -> str:
     lines += ["", f"{len(problems)} problem(s)." if problems else "No problem in the files."]
     if not report["usable"]:
         lines.append("A run will refuse this data until the errors are mended.")
+    if report.get("cannot_train"):
+        lines.append(f"It cannot be trained on as it is: {report['cannot_train']}")
     if report["contact_sheet"]:
         lines.append(f"Contact sheet: {report['contact_sheet']}")
     return "\n".join(lines)

@@ -37,6 +37,8 @@ def row_of(record: Record) -> dict[str, Any]:
     for name, source in record.get("sources", {}).items():
         row |= {f"{key}_{name}": source[key] for key in ("mixed", "fish_left_out", "edition")}
     return row | {
+        "nms_iou": record["settings"]["nms_iou"],
+        "max_det": record["settings"]["max_det"],
         "classes": "+".join(data.get("classes", ())) or None,
         "test_images": data.get("images", {}).get("test"),
         "test_fingerprint": data.get("fingerprints", {}).get("test"),

@@ -109,19 +109,10 @@ def _in_domain(data: Sequence[Location], settings: Settings, *, masks: bool, nee
         stderr.print(f"Note: {len(split.leaks)} copies of validation or test images are left out.")
     if split.method.startswith("given") and (share := split.neighbour_share()):
         stderr.print(f"Note: {share:.0%} of the test frames have a neighbour in training. --resplit cuts them apart.")
-    for sample in dataset.samples:
-        if not sample.path:
-            raise DataError(f"{dataset.name}: {sample.name} is not beside its annotations. Give the folder with both.")
-        if masks and not sample.has_every_outline():
-            raise DataError(
-                f"{sample.path}: has a box with no mask, and {settings.model} needs masks. Use a box model."
-            )
-    for name in needed:
-        if not any((~sample.crowd).any() for sample in dataset.split(name)):
-            raise DataError(
-                f"{dataset.name}: its {name} split ({len(dataset.split(name))} images) has no labelled fish. "
-                "Add labelled images, or give the splits yourself."
-            )
+    if shortcoming := split.shortcoming(needed):
+        raise DataError(f"{dataset.name}: {shortcoming}")
+    if masks and (bare := next((sample for sample in dataset.samples if not sample.has_every_outline()), None)):
+        raise DataError(f"{bare.path}: has a box with no mask, and {settings.model} needs masks. Use a box model.")
     return split
 
 

@@ -30,6 +30,7 @@ def score(
     masks: bool = False,
     threshold: float = DEFAULT_THRESHOLD,
     max_det: int | None = None,
+    first_id: int | None = None,
     group_by: str | None = None,
 ) -> dict[str, Any]:
     """Score a COCO results file. `split` defaults to the test split, or to all images where no splits are given."""
@@ -40,13 +41,13 @@ def score(
     whole = read_labelled(location.path, location.name)
     report_problems(whole.problems)
     dataset = whole.only_classes(as_list(classes))
-    split = split or ("test" if any(sample.split for sample in dataset.samples) else "all")
+    split = split or ("test" if len({sample.split for sample in dataset.samples}) > 1 else "all")
     samples = _samples_of(whole, dataset, split, group_by)
     if masks and (bare := next((sample for sample in samples if not sample.has_every_outline()), None)):
         raise DataError(f"{location.path}: a box on {bare.name} has no mask. Leave out --masks.")
 
     file = Path(predictions).expanduser()
-    found, elsewhere = read_results(file, whole, dataset.classes, samples, masks=masks)
+    found, elsewhere = read_results(file, whole, dataset.classes, samples, masks=masks, first_id=first_id)
     if elsewhere:
         stderr.print(f"Note: {elsewhere} predictions are on images outside the {split} split, and are not scored.")
     cap = max_det or detection_cap(len(sample.labels) for sample in samples)
@@ -65,6 +66,8 @@ def _samples_of(whole: Dataset, dataset: Dataset, split: str, group_by: str | No
     if split.lower() == "all":
         samples = dataset.samples
     elif name := split_of_word(split):
+        if not dataset.split(name):
+            stderr.print(f"Note: {dataset.name} gives no {name} split, so this scores the one that a run would use.")
         samples = dataset.split(name) or partition([whole], group_by).only_classes(dataset.classes).dataset.split(name)
     else:
         raise UsageError(f"--split must be test, val, train or all, not '{split}'.")

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,14 +21,16 @@ from fishbench_datasets.types import Dataset, Sample, class_name
 
 
 def read_results(
-    file: Path, dataset: Dataset, classes: Sequence[str], scored: Sequence[Sample], *, masks: bool
+    file: Path, dataset: Dataset, classes: Sequence[str], scored: Sequence[Sample], *, masks: bool, first_id: int | None
 ) -> tuple[list[Found], int]:
     """The detections of `classes` on each scored image, and the number of rows on the dataset's other images."""
     images = _Images(dataset.samples, scored)
     position_of = cache(images.position_of)
     per_image: list[list[tuple[Sequence[float], float, int, Any]]] = [[] for _ in scored]
     elsewhere = 0
-    for number, row in enumerate(_rows(file), 1):
+    results = _rows(file)
+    dataset = _numbered_as(results, dataset, first_id, file)
+    for number, row in enumerate(results, 1):
         try:
             position = position_of(row.get("file_name"), row.get("image_id"))
             if position is None:
@@ -73,6 +76,19 @@ def _detection(row: dict[str, Any], sample: Sample, *, masks: bool) -> tuple[Seq
     if not 0 <= (score := float(row["score"])) <= 1:
         raise ValueError(f"its score is {score:g}, but scores run from 0 to 1")
     return box, score, outline and as_rle(outline, sample.width, sample.height)
+
+
+def _numbered_as(rows: Sequence[dict[str, Any]], dataset: Dataset, first_id: int | None, file: Path) -> Dataset:
+    """Outside COCO, classes count from 0, but ultralytics and others write results that count from 1."""
+    if dataset.format == "COCO" or len(dataset.classes) == 1:
+        return dataset
+    from_one = {str(int(number) + 1): name for number, name in dataset.category_ids.items()}
+    used = {id_text(row.get("category_id")) for row in rows}
+    if first_id is None and used and used <= from_one.keys():
+        if used <= dataset.category_ids.keys():
+            raise DataError(f"{file}: its category ids could count from 0 or from 1. Say which with --first-id.")
+        first_id = 1
+    return replace(dataset, category_ids=from_one) if first_id else dataset
 
 
 def _class_of(row: dict[str, Any], dataset: Dataset) -> str:

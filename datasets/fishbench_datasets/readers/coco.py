@@ -12,7 +12,7 @@ from fishbench_datasets.masks import checked_outline, outline_box_xyxy
 from fishbench_datasets.naming import split_of_path, split_of_word, stem_of
 from fishbench_datasets.readers.collector import Collector, Labelled
 from fishbench_datasets.readers.locating import PathFinder
-from fishbench_datasets.types import Outline, class_name
+from fishbench_datasets.types import SPLITS, Outline, Sample, class_name
 
 MALFORMED = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_")
@@ -59,10 +59,28 @@ def read(collector: Collector) -> bool:
             collector.refuse(file, f"is not valid JSON ({error.msg}). Export it again.", error.lineno)
         except (*MALFORMED, RecursionError) as error:
             collector.refuse(file, f"is not a COCO annotation file: {describe(error)}. Export it again.")
+    _merge_repeats(collector, files)
     listed = {sample.path for sample in collector.samples} | {problem.file for problem in collector.problems}
     if found and (unlisted := [file for file in collector.files if is_image(file) and file not in listed]):
         collector.note(unlisted[0], f"in no annotation file, left out with {len(unlisted) - 1} more such images")
     return found
+
+
+def _merge_repeats(collector: Collector, files: list[str]) -> None:
+    """One image in several files, as when all.json lies beside the splits, counts once, in its most held-out split."""
+    merged: dict[object, Sample] = {}
+    for sample in sorted(collector.samples, key=lambda sample: (None, *SPLITS).index(sample.split)):
+        other = merged.get(sample.path, sample)
+        if other is not sample and _boxes(other) != _boxes(sample):
+            names = " and ".join(map(collector.relative, files[:4]))
+            collector.refuse(collector.root, f"{names} label {sample.name} differently. Give one file as --data.")
+        merged[sample.path or sample] = sample
+    kept = set(merged.values())
+    collector.samples[:] = [sample for sample in collector.samples if sample in kept]
+
+
+def _boxes(sample: Sample) -> list[tuple[int, list[float]]]:
+    return sorted(zip(sample.labels.tolist(), sample.boxes_xyxy.tolist(), strict=True))
 
 
 def _read_document(collector: Collector, file: str, document: dict[str, Any]) -> None:
@@ -147,13 +165,16 @@ def _locate(collector: Collector, file: str, split: str | None, images: dict[str
     places = [folder, f"{folder}/images", f"{folder}/data", f"{above}/{subset}", f"{above}/images/{subset}"]
     places += [f"{above}/images", above] if os.path.basename(folder).lower() == "annotations" else []
     places = [place for place in places if os.path.isdir(place)]
+    keeps_own_images = any(is_image(path) and path.startswith(folder + "/") for path in collector.files)
     paths, missing = {}, []
     for image_id, image in images.items():
         written = str(image.get("file_name", image_id)).replace("\\", "/")
         if collector.is_folder:
             matches = finder.matches(written)
+            if keeps_own_images:
+                matches = [path for path in matches if path.startswith(folder + "/")]
             if len(matches) > 1:
-                inside = [path for path in matches if path.startswith(folder + "/")] or matches
+                inside = [path for path in matches if f"/{subset}/" in "/" + collector.relative(path)] or matches
                 matches = [path for path in inside if split_of_path(collector.relative(path)) == split] or inside
         else:
             tried = (f"{place}/{name}" for place in places for name in (written, os.path.basename(written)))

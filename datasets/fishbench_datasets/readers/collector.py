@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,9 @@ from fishbench_datasets.images import Picture, probe
 from fishbench_datasets.limits import MAX_SMALL_TEXT_BYTES
 from fishbench_datasets.listing import Listing, list_files
 from fishbench_datasets.types import Dataset, Outline, Problem, Sample, class_name
+
+_SAYS_EMPTY = re.compile(r"empty|background|negative|no[-_ ]?fish")
+_FEW_IMAGES = 2  # so few may all be empty frames by chance
 
 
 class Labelled(NamedTuple):
@@ -88,18 +92,18 @@ class Collector:
         return readable
 
     def frames_among(self, images: Sequence[str], labelled: Collection[str]) -> list[str]:
-        """An image with no label file is an empty frame, unless it lies apart from the labelled ones."""
-        folders = {image.rpartition("/")[0] for image in labelled}
-        frames, apart = [], Counter[str]()
-        for image in images:
-            folder = image.rpartition("/")[0]
-            if folder in folders or "/images/" in f"/{self.relative(image).lower()}":
-                frames.append(image)
+        """An image with no label file is an empty frame, unless its whole folder seems never to have been labelled."""
+        sizes = Counter(image.rpartition("/")[0] for image in images)
+        kept = {image.rpartition("/")[0] for image in labelled}
+        for folder in sorted(sizes.keys() - kept):
+            name = self.relative(folder + "/").lower()
+            if _SAYS_EMPTY.search(name) or ("images/" in name and sizes[folder] <= _FEW_IMAGES):
+                kept.add(folder)
             else:
-                apart[folder] += 1
-        for folder, count in apart.items():
-            self.note(folder, f"{count} image(s) in a folder with no labels, left out")
-        return frames
+                self.note(
+                    folder, f"{sizes[folder]} image(s) with no label file, left out. Name it 'empty' if they are."
+                )
+        return [image for image in images if image.rpartition("/")[0] in kept]
 
     def label(self, spelling: object) -> int:
         return self._labels.setdefault(class_name(spelling), len(self._labels))

@@ -1,7 +1,8 @@
 """Finding the file that an annotation names, when the name was written on another machine."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable
 from urllib.parse import unquote
 
 from fishbench_datasets.naming import pairing_key, stem_of
@@ -44,3 +45,10 @@ def pair_files(images: Iterable[str], annotations: Iterable[str]) -> dict[str, s
     loose = {folded(key): file for key, file in exact.items()}
     keys = {image: pairing_key(image) for image in images}
     return {image: match for image, key in keys.items() if (match := exact.get(key) or loose.get(folded(key)))}
+
+
+def pair_by_stem(images: Collection[str], annotations: Collection[str]) -> dict[str, str]:
+    """For labels in a folder of any name: pair the files whose stem no other image or annotation file has."""
+    uses = Counter(stem_of(path) for path in (*images, *annotations))
+    files = {stem_of(file): file for file in annotations}
+    return {image: files[stem] for image in images if (stem := stem_of(image)) in files and uses[stem] == 2}

@@ -10,7 +10,7 @@ from fishbench_datasets.images import Picture, is_image
 from fishbench_datasets.masks import outline_box_xyxy
 from fishbench_datasets.naming import split_of_word, stem_of
 from fishbench_datasets.readers.collector import Collector, Labelled
-from fishbench_datasets.readers.locating import pair_files
+from fishbench_datasets.readers.locating import pair_by_stem, pair_files
 from fishbench_datasets.readers.yolo_layout import find_config, listed_images
 from fishbench_datasets.types import class_name
 
@@ -30,15 +30,16 @@ def read(collector: Collector) -> bool:
     for folder in sorted({os.path.dirname(image) for image in splits if not image.startswith(collector.root + "/")}):
         for place in {folder, "/labels/".join((folder + "/").rsplit("/images/", 1)).rstrip("/")}:
             texts += [file for file in collector.watch(place) if file.lower().endswith(".txt")]
-    paired = pair_files({*splits, *filter(is_image, files)}, texts)
+    every_image = {*splits, *filter(is_image, files)}
+    paired = pair_files(every_image, texts) or pair_by_stem(every_image, texts)
     if not paired:
         if config_file:
             collector.refuse(config_file, "no image has a label file of the same name. Put them in a labels/ folder.")
         return False
-    images = list(splits) if config_file else collector.frames_among(list(splits), paired)
-    _check_pairing(collector, images, paired, texts)
+    images = collector.frames_among(list(splits), paired)
+    _check_pairing(collector, list(splits), paired, texts)
     xml_files = [file for file in files if file.lower().endswith(".xml")]
-    for file in pair_files((image for image in images if xml_files and image not in paired), xml_files).values():
+    for file in pair_files((image for image in splits if xml_files and image not in paired), xml_files).values():
         collector.refuse(file, "its image has no YOLO labels, though others do. Save all labels in one format.")
 
     parser = _Parser(collector, _class_names(collector, config_file, config, files), "kpt_shape" in config)
@@ -72,13 +73,20 @@ def _check_pairing(collector: Collector, images: list[str], paired: dict[str, st
 def _class_names(collector: Collector, config_file: str, config: dict[str, Any], files: list[str]) -> dict[int, str]:
     names = config.get("names")
     if names is None:
-        lists = sorted(filter(_NAME_LIST.search, files), key=lambda file: file.count("/"))
-        names = [line for line in (collector.text(lists[0]) or "").splitlines() if line.strip()] if lists else []
+        lists = {file: _lines(collector.text(file) or "") for file in filter(_NAME_LIST.search, files)}
+        longest = max(lists, key=lambda file: len(lists[file]), default="")
+        names = lists.get(longest, [])
+        for file in (file for file, own in lists.items() if own != names[: len(own)]):
+            collector.refuse(file, f"numbers the classes unlike {longest}. Give each folder as its own --data.")
     numbered = names if isinstance(names, dict) else dict(enumerate(names if isinstance(names, list) else [names]))
     if not all(str(number).isdecimal() and isinstance(name, str | int | float) for number, name in numbered.items()):
         collector.refuse(config_file, "'names' is neither a list of names nor a map from class number to name.")
         return {}
     return {int(number): str(name) for number, name in numbered.items()}
+
+
+def _lines(text: str) -> list[str]:
+    return [class_name(line) for line in text.splitlines() if line.strip()]
 
 
 class _Parser:
