@@ -26,9 +26,9 @@ class Origin(NamedTuple):
     frame: int  # -1 where the name has no number
 
 
-def original_stems(names: Sequence[str]) -> list[str]:
+def _original_stems(stems: Sequence[str]) -> list[str]:
     """Each file's stem without the marks that exporters and augmenters add to copies."""
-    stems = [_ROBOFLOW_MARK.sub("", stem_of(name)) for name in names]
+    stems = [_ROBOFLOW_MARK.sub("", stem) for stem in stems]
     present = set(stems)
 
     def unmarked(stem: str) -> str:
@@ -39,17 +39,25 @@ def original_stems(names: Sequence[str]) -> list[str]:
     return list(map(unmarked, stems))
 
 
-def marked_origins(names: Sequence[str], origins: Sequence[Origin]) -> set[Origin]:
-    """The origins of which some file says that it is a copy."""
-    stems = original_stems(names)
-    return {origin for name, stem, origin in zip(names, stems, origins, strict=True) if stem != stem_of(name)}
-
-
 def origins_of(names: Sequence[str]) -> list[Origin]:
+    return origins_and_marks(names)[0]
+
+
+def origins_and_marks(names: Sequence[str]) -> tuple[list[Origin], set[Origin]]:
+    """Each file's origin, and the origins of which some file says that it is a copy."""
+    stems = list(map(stem_of, names))
+    originals = _original_stems(stems)
+    origins = _origins(names, originals)
+    return origins, {
+        origin for origin, stem, original in zip(origins, stems, originals, strict=True) if stem != original
+    }
+
+
+def _origins(names: Sequence[str], stems: Sequence[str]) -> list[Origin]:
     """The last number in a name is the frame. Where that leaves clips of a frame or two, earlier ones count too."""
     places: dict[str, str] = {}
     alike: dict[tuple[str, ...], list[tuple[int, list[str]]]] = defaultdict(list)
-    for row, (name, stem) in enumerate(zip(names, original_stems(names), strict=True)):
+    for row, (name, stem) in enumerate(zip(names, stems, strict=True)):
         if (folder := name.rpartition("/")[0]) not in places:
             parts = (part for part in folder.split("/") if part and part.casefold() not in LAYOUT_FOLDERS)
             places[folder] = "".join(f"{part}/" for part in parts if not split_of_word(part))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from fishbench_datasets.errors import DataError
 from fishbench_datasets.leaks import find_leaks
-from fishbench_datasets.origins import Origin, marked_origins, origins_of, recordings
+from fishbench_datasets.origins import Origin, origins_and_marks, recordings
 from fishbench_datasets.similarity import equal_pairs, has_near_duplicate, linked_groups, near_pairs
 from fishbench_datasets.types import SPLITS, Dataset, Sample
 
@@ -27,6 +27,7 @@ class Partition:
     method: str
     leaks: Sequence[tuple[Sample, Sample]]  # (left out, the held-out image that it copies)
     gap_frames: int
+    augmented_copies: int  # images that repeat another's frame
     every_class: tuple[str, ...]  # including those that only_classes dropped
     origins: Sequence[Origin]  # of each sample
 
@@ -71,12 +72,12 @@ def partition(datasets: Sequence[Dataset], group_by: str | None = None, *, respl
     """Split each dataset on its own, join them, and leave out the copies of held-out images."""
     classes = list(dict.fromkeys(name for dataset in datasets for name in dataset.classes))
     samples: list[Sample] = []
-    methods, origins, marked = [], [], set()
+    methods, origins, marked, augmented_copies = [], [], set(), 0
     for number, dataset in enumerate(datasets):
         given = dataset.with_classes(classes).samples
-        names = [sample.name for sample in given]
-        own_origins = origins_of(names)
-        marked |= marked_origins(names, own_origins)
+        own_origins, own_marks = origins_and_marks([sample.name for sample in given])
+        marked |= own_marks
+        augmented_copies += sum(origin in own_marks for origin in own_origins) - len(own_marks)
         splits, method = _complete_splits(given, own_origins, group_by, resplit)
         methods.append(method)
         for sample, split, origin, block in zip(given, splits, own_origins, time_blocks(own_origins), strict=True):
@@ -99,6 +100,7 @@ def partition(datasets: Sequence[Dataset], group_by: str | None = None, *, respl
         "+".join(dict.fromkeys(methods)),
         [(samples[copy], samples[original]) for copy, original in leaks.items()],
         gap_frames,
+        augmented_copies,
         joined.classes,
         [Origin(f"{number}/{clip}", frame) for number, (clip, frame) in (origins[row] for row in kept)],
     )

@@ -15,10 +15,9 @@ from fishbench.runs.settings import Place, Places, Settings, as_list
 from fishbench_datasets.errors import NoLabelsError
 from fishbench_datasets.locating import Location, locate
 from fishbench_datasets.ood import read_source
-from fishbench_datasets.origins import marked_origins, origins_of
 from fishbench_datasets.reading import read_labelled
 from fishbench_datasets.splits import partition
-from fishbench_datasets.types import SPLITS, Dataset, Sample
+from fishbench_datasets.types import SPLITS, Sample
 
 
 def check_data(
@@ -58,7 +57,7 @@ def _labelled(locations: Sequence[Location], group_by: str | None, resplit: bool
         "splits": {name: _counts(dataset.split(name), dataset.classes) for name in SPLITS},
         "gap_frames": split.gap_frames,
         "box_sides_px": _box_sides(every),
-        "augmented_copies": sum(map(_augmented_copies, datasets)),
+        "augmented_copies": split.augmented_copies,
         "leaks": [{"left_out": copy.name, "copy_of": original.name} for copy, original in split.leaks],
         "neighbour_share": split.neighbour_share(),
         "near_duplicate_share": split.near_duplicate_share(),
@@ -98,10 +97,3 @@ def _box_sides(samples: Sequence[Sample]) -> dict[str, float]:
     sides = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1))
     points = {"min": 0, "p10": 10, "median": 50, "p90": 90, "max": 100}
     return {name: round(float(np.percentile(sides, point)), 1) for name, point in points.items() if len(sides)}
-
-
-def _augmented_copies(dataset: Dataset) -> int:
-    """How many images repeat another's frame."""
-    names = [sample.name for sample in dataset.samples]
-    versions = Counter(origins := origins_of(names))
-    return sum(versions[origin] - 1 for origin in marked_origins(names, origins))
