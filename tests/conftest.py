@@ -1,5 +1,7 @@
 import os
+import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -57,3 +59,39 @@ def small(tmp_path_factory):
     tank = write_yolo(folder / "tank", blob_scenes(["train"] * 5 + ["val"] * 2 + ["test"] * 2), polygons=True)
     clutter = noise_folder(folder / "clutter", 40)
     return {"data": tank, "ood_source": clutter, "ood_test": clutter, "epochs": 1, "imgsz": 64, "batch": 4}
+
+
+@pytest.fixture(scope="session")
+def _trained(tmp_path_factory):
+    """Two short runs that find most of the fish in a plain tank, the first with many false positives."""
+    import fishbench
+    from support.datasets import blob_scenes, lookalike_folder, write_yolo
+
+    folder = tmp_path_factory.mktemp("trained")
+    scenes = blob_scenes(["train"] * 16 + ["val"] * 6 + ["test"] * 8)
+    scenes[-1].boxes = []  # a fish with no label: an empty frame with a false positive
+    options = {"model": "yolov8n", "weights": "none", "epochs": 30, "imgsz": 64, "batch": 4, "lr": 0.003}
+    options |= {"data": write_yolo(folder / "tank", scenes), "threshold": 0.2, "device": "cpu"}
+    options["ood_source"] = options["ood_test"] = lookalike_folder(folder / "clutter", 120)
+    rows = [fishbench.run(**options, ood=ood, results=folder / "results") for ood in (0, 0.25)]
+    return folder / "results", options, rows
+
+
+@pytest.fixture
+def trained(_trained, tmp_path):
+    """A copy of those runs' results folder, their options and their rows."""
+    results, options, rows = _trained
+    copy = shutil.copytree(results, tmp_path / "results")
+    return SimpleNamespace(results=copy, options=options | {"results": copy}, rows=rows)
+
+
+@pytest.fixture
+def page():
+    """A real browser's tab, which can reach only this machine."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        offline = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=offline)
+        yield browser.new_page(viewport={"width": 1400, "height": 900})
+        browser.close()

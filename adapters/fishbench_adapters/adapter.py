@@ -1,10 +1,12 @@
 """The interface between the engine and a detector family."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from itertools import pairwise
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -83,9 +85,36 @@ class Adapter(ABC):
     def count_classes(cls, state: State) -> int:
         """How many classes a checkpoint of this family predicts."""
 
+    @contextmanager
+    def weighting(self, weights: Sequence[float]) -> Iterator[None]:
+        """Scale each image's class loss, by scaling the gradient of its class logits: no family's loss need know.
+
+        A class layer that scores regions and not images, as in Faster R-CNN, is left as it is.
+        """
+
+        def scale(module: nn.Module, inputs: object, logits: Tensor) -> None:
+            if logits.requires_grad and logits.ndim > 2 and len(logits) == len(weights):
+                factors = logits.new_tensor(weights).view(-1, *[1] * (logits.ndim - 1))
+                logits.register_hook(lambda gradient: gradient * factors)
+
+        with ExitStack() as stack:
+            for name in self.class_layers() if set(weights) != {1} else ():
+                for layer in self.network.get_submodule(name).modules():
+                    if isinstance(layer, nn.Conv2d | nn.Linear):
+                        stack.enter_context(layer.register_forward_hook(scale))
+            yield
+
     def load_backbone(self, donor: nn.Module) -> None:
         """Take the weights of the timm model that the spec names."""
         raise NotImplementedError
+
+    def save_native(self, folder: Path, classes: Sequence[str]) -> tuple[Path, str]:
+        """Write the checkpoint that the family's library loads. Return the file, and how to load it."""
+        torch.save(self.network.state_dict(), file := folder / "model.pth")
+        return file, f"{self.native_constructor()}.load_state_dict(torch.load('{file.name}'))"
+
+    def native_constructor(self) -> str:
+        return "network"
 
     def current_name(self, stored: str) -> str | None:
         """Today's name for a tensor that an older release of the library saved, or None if it is no longer one."""

@@ -25,8 +25,9 @@ class FasterRcnnAdapter(Adapter):
     def build(self, state: State) -> nn.Module:
         # Most checkpoints that users bring are of the first ResNet-50 model, whose box head has no convolutions.
         is_first_version = "roi_heads.box_head.fc6.weight" in state
+        self._variant = self.spec.variant.removesuffix("_v2") if is_first_version else self.spec.variant
         network = get_model(
-            self.spec.variant.removesuffix("_v2") if is_first_version else self.spec.variant,
+            self._variant,
             weights=None,
             weights_backbone=None,
             num_classes=self.classes + 1,
@@ -50,6 +51,10 @@ class FasterRcnnAdapter(Adapter):
         """The published MobileNet weights date from before these layers were wrapped in blocks."""
         stored = re.sub(r"^(backbone\.fpn\.\w+_blocks\.\d+)\.(weight|bias)$", r"\1.0.\2", stored)
         return re.sub(r"^rpn\.head\.conv\.(weight|bias)$", r"rpn.head.conv.0.0.\1", stored)
+
+    def native_constructor(self) -> str:
+        arguments = f"num_classes={self.classes + 1}, min_size={self.imgsz}, max_size={self.imgsz}"
+        return f"torchvision.models.detection.{self._variant}(weights_backbone=None, {arguments})"
 
     def load_backbone(self, donor: nn.Module) -> None:
         copy_layers(donor, self.network.backbone.body)

@@ -37,10 +37,10 @@ with warnings.catch_warnings():
         sys.modules["mmcv._ext"].__spec__ = ModuleSpec("mmcv._ext", None)
     import mmdet.models  # noqa: F401 - registers the layers that the configs name
     from mmdet.registry import MODELS
-    from mmengine import Config, ConfigDict, DefaultScope
+    from mmengine import Config, DefaultScope
     from mmengine.structures import InstanceData
 
-__all__ = ["ConfigDict", "InstanceData", "build_detector"]
+__all__ = ["InstanceData", "build_detector"]
 
 
 def build_detector(config_name: str, classes: int) -> nn.Module:

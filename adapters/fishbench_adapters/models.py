@@ -134,7 +134,7 @@ def all_models() -> tuple[ModelSpec, ...]:
 
 def find_model(typed: str) -> ModelSpec:
     """The model that a name means, whatever its letter case and punctuation."""
-    wanted = _plain(typed)
+    wanted = plain_spelling(typed)
     if spec := _by_spelling(BUILT_IN).get(wanted) or _by_spelling(all_models()).get(wanted):
         return spec
     known = _by_spelling(all_models())
@@ -144,8 +144,8 @@ def find_model(typed: str) -> ModelSpec:
 
 
 def _by_spelling(models: Iterable[ModelSpec]) -> dict[str, ModelSpec]:
-    return {_plain(name): spec for spec in models for name in (spec.name, *spec.aliases)}
+    return {plain_spelling(name): spec for spec in models for name in (spec.name, *spec.aliases)}
 
 
-def _plain(name: str) -> str:
+def plain_spelling(name: str) -> str:
     return re.sub(r"[^a-z0-9]", "", name.lower())

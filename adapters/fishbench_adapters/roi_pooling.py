@@ -7,10 +7,10 @@ from torchvision.ops import MultiScaleRoIAlign
 
 
 class LookupRoIAlign(MultiScaleRoIAlign):
-    """Gives what its parent gives, which still does the work on a GPU."""
+    """Gives what its parent gives, which still does the work on a GPU and in an exported graph."""
 
     def forward(self, x: dict[str, Tensor], boxes: list[Tensor], image_shapes: list[tuple[int, int]]) -> Tensor:
-        if boxes[0].device.type != "cpu":
+        if boxes[0].device.type != "cpu" or torch.jit.is_tracing():
             return super().forward(x, boxes, image_shapes)
         if self.scales is None:
             super().forward(x, [each[:0] for each in boxes], image_shapes)  # works out the scales and the level rule

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
@@ -13,7 +14,7 @@ from fishbench_adapters.adapter import CLASS_PRIOR, Adapter, Detections, Limits,
 from fishbench_adapters.backbones import adapt_stem, copy_layers
 from fishbench_adapters.checkpoints import State
 from fishbench_adapters.precision import full_precision, in_float32, require_finite
-from fishbench_adapters.ultralytics_library import architecture, label_batch, tasks
+from fishbench_adapters.ultralytics_library import architecture, label_batch, save_for_ultralytics, tasks
 
 _CLASS_BIAS = re.compile(r"model\.\d+\.enc_score_head\.bias")
 
@@ -42,6 +43,9 @@ class RtdetrAdapter(Adapter):
         backbone = self.network.model[: len(self.network.yaml["backbone"])]
         copy_layers(donor, backbone)
         adapt_stem(backbone, mean=[0.0] * 3, std=[1.0] * 3)
+
+    def save_native(self, folder: Path, classes: Sequence[str]) -> tuple[Path, str]:
+        return save_for_ultralytics(self, folder, classes, "RTDETR")
 
     def loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
         labels = label_batch(images, targets)

@@ -2,15 +2,16 @@
 
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from fishbench_adapters.adapter import Adapter, Detections, Limits, Target
-from fishbench_adapters.boxes import MAX_CANDIDATES, suppress
+from fishbench_adapters.boxes import suppress
 from fishbench_adapters.checkpoints import State
-from fishbench_adapters.mmdet_library import ConfigDict, InstanceData, build_detector
+from fishbench_adapters.mmdet_library import InstanceData, build_detector
 from fishbench_adapters.precision import full_precision, in_float32, require_finite
 
 # mmdet calls these in older ways, which still work.
@@ -50,14 +51,30 @@ class RtmdetAdapter(Adapter):
     def detect(self, images: Tensor, limits: Limits) -> list[Detections]:
         logits, distances = self._raw_outputs(images)
         require_finite(*logits)
-        config = ConfigDict(nms_pre=MAX_CANDIDATES, min_bbox_size=0, score_thr=limits.score_floor)
-        found = []
+        head, found = self.network.bbox_head, []
         with full_precision(images):
-            head = self.network.bbox_head
-            for each in head.predict_by_feat(logits, distances, None, _metas(images), config, with_nms=False):
-                kept = suppress(each.bboxes, each.scores, each.labels, limits)
-                found.append(Detections(each.bboxes[kept], each.scores[kept], each.labels[kept]))
+            centres = torch.cat(
+                head.prior_generator.grid_priors([each.shape[2:] for each in logits], device=images.device)
+            )
+            scores, sides = (
+                torch.cat([each.flatten(2) for each in levels], 2).transpose(1, 2) for levels in (logits, distances)
+            )
+            # As in mmdet, each place offers its box once for every class.
+            boxes = torch.cat([centres - sides[..., :2], centres + sides[..., 2:]], 2).clamp(min=0)
+            boxes = torch.stack([boxes[..., side].clamp(max=images.shape[3 - side % 2]) for side in range(4)], 2)
+            boxes, scores = boxes.repeat(1, self.classes, 1), scores.transpose(1, 2).flatten(1).sigmoid()
+            labels = torch.arange(self.classes, device=images.device)[:, None].expand(-1, centres.shape[0]).flatten()
+            for index in range(len(images)):
+                has_area = (boxes[index, :, 2:] > boxes[index, :, :2]).all(1)
+                kept = suppress(boxes[index], scores[index] * has_area, labels, limits)
+                found.append(Detections(boxes[index, kept], scores[index, kept], labels[kept]))
         return found
+
+    def save_native(self, folder: Path, classes: Sequence[str]) -> tuple[Path, str]:
+        meta = {"dataset_meta": {"classes": list(classes)}}
+        torch.save({"state_dict": self.network.state_dict(), "meta": meta}, file := folder / "model.pth")
+        options = {"model.bbox_head.num_classes": self.classes}
+        return file, f"mmdet.apis.init_detector('configs/{self.spec.variant}', '{file.name}', cfg_options={options})"
 
     def _raw_outputs(self, images: Tensor) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
         normaliser = self.network.data_preprocessor

@@ -22,6 +22,7 @@ from fishbench_adapters.torchvision_library import detections_of, favour_backgro
 _NORM = partial(nn.BatchNorm2d, eps=0.001, momentum=0.03)
 _ANCHORS_PER_CELL = 6
 _REDUCED_TAIL_WIDTH = 480
+_NATIVE_SIZE = 320
 # SSD mines three negatives per positive, so an image with no fish would teach it nothing.
 _MIN_NEGATIVES = 32
 
@@ -52,6 +53,16 @@ class SsdAdapter(Adapter):
     @classmethod
     def count_classes(cls, state: State) -> int:
         return len(state["head.classification_head.module_list.0.1.bias"]) // _ANCHORS_PER_CELL - 1
+
+    def native_constructor(self) -> str:
+        if self.spec.variant == "mobilenet_v2" or self.imgsz != _NATIVE_SIZE:  # torchvision has no function for these
+            spec = f"fishbench_adapters.models.find_model('{self.spec.name}')"
+            arguments = f"{spec}, {self.classes}, {self.imgsz}, torch.load('model.pth')"
+            return f"fishbench_adapters.ssd.SsdAdapter({arguments}).network"
+        # It builds the full tail only if it is asked for ImageNet weights.
+        backbone = None if self.network.backbone.features[1][-1].out_channels == _REDUCED_TAIL_WIDTH else "DEFAULT"
+        arguments = f"weights_backbone={backbone!r}, num_classes={self.classes + 1}"
+        return f"torchvision.models.detection.ssdlite320_mobilenet_v3_large({arguments})"
 
     def load_backbone(self, donor: nn.Module) -> None:
         features, transform = self.network.backbone.features, self.network.transform

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import cv2
@@ -16,7 +17,7 @@ from PIL import Image
 from torch import Tensor
 from torchvision.ops import box_convert
 
-from fishbench_adapters.adapter import Target
+from fishbench_adapters.adapter import Adapter, Target
 
 
 @contextmanager
@@ -47,7 +48,7 @@ with _contained():
     from ultralytics.nn import tasks
     from ultralytics.utils import DEFAULT_CFG
 
-__all__ = ["DEFAULT_CFG", "architecture", "label_batch", "tasks"]
+__all__ = ["DEFAULT_CFG", "architecture", "label_batch", "save_for_ultralytics", "tasks"]
 
 
 def architecture(variant: str, classes: int) -> dict[str, Any]:
@@ -66,3 +67,11 @@ def label_batch(images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
         "cls": torch.cat([target.labels for target in targets]).float()[:, None],
         "bboxes": boxes / boxes.new_tensor([width, height, width, height]),
     }
+
+
+def save_for_ultralytics(adapter: Adapter, folder: Path, classes: Sequence[str], loader: str) -> tuple[Path, str]:
+    network: Any = adapter.network
+    network.names = dict(enumerate(classes))
+    arguments = {"task": "segment" if adapter.spec.masks else "detect", "imgsz": adapter.imgsz}
+    torch.save({"model": network, "train_args": arguments}, file := folder / "model.pt")
+    return file, f"ultralytics.{loader}('{file.name}')"

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from fishbench_adapters.adapter import Adapter, Detections, Limits, Target
 from fishbench_adapters.boxes import suppress
 from fishbench_adapters.checkpoints import State
 from fishbench_adapters.precision import full_precision, in_float32, require_finite
-from fishbench_adapters.ultralytics_library import DEFAULT_CFG, architecture, label_batch, tasks
+from fishbench_adapters.ultralytics_library import DEFAULT_CFG, architecture, label_batch, save_for_ultralytics, tasks
 
 _CLASS_WEIGHT = re.compile(r"model\.\d+\.cv3\.0\.2\.weight")
 
@@ -32,6 +33,7 @@ class YoloAdapter(Adapter):
         network.yaml["nc"] = head.nc = self.classes
         head.no = self.classes + 4 * head.reg_max
         head.bias_init()
+        head.dynamic = True  # with cached anchors, an exported graph would fit one input shape
         network.args = DEFAULT_CFG
         return network
 
@@ -42,6 +44,9 @@ class YoloAdapter(Adapter):
     @classmethod
     def count_classes(cls, state: State) -> int:
         return len(state[next(filter(_CLASS_WEIGHT.fullmatch, state), "the class layer")])
+
+    def save_native(self, folder: Path, classes: Sequence[str]) -> tuple[Path, str]:
+        return save_for_ultralytics(self, folder, classes, "YOLO")
 
     def loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
         outputs = self._raw_outputs(images)

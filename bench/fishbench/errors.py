@@ -1,5 +1,9 @@
 import errno
+from importlib import import_module
 from typing import Any
+
+from fishbench_adapters.errors import ModelError
+from fishbench_datasets.errors import DataError
 
 
 class UsageError(ValueError):
@@ -12,6 +16,22 @@ class RunFailed(RuntimeError):
     def __init__(self, message: str, row: dict[str, Any] | None = None) -> None:
         super().__init__(message)
         self.row = row
+
+
+BAD_INPUT = (UsageError, DataError, ModelError, OSError)
+
+
+def explain(error: Exception) -> str:
+    return explain_os_error(error) if isinstance(error, OSError) else str(error)
+
+
+def require_extra(module: str, extra: str) -> Any:
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"This needs {error.name}, which is not installed. In fishbench's folder, run: pip install '.[{extra}]'"
+        ) from error
 
 
 def explain_os_error(error: OSError) -> str:

@@ -73,12 +73,17 @@ def divide(samples: Sequence[Sample]) -> list[Sample]:
     return divided
 
 
-def draw(sources: Sequence[Source], count: int, seed: int) -> dict[str, list[Sample]]:
-    """`count` pool images in equal shares. Under one seed, a smaller draw is part of every larger one."""
+def shuffled_pool(source: Source, seed: int) -> list[Sample]:
+    return sorted(source.part("pool"), key=lambda each: hashlib.sha256(f"{seed} {each.digest}".encode()).digest())
+
+
+def draw(sources: Sequence[Source], count: int, seed: int, always: Collection[str] = ()) -> dict[str, list[Sample]]:
+    """`count` pool images in equal shares. Under one seed, a smaller draw is part of every larger one.
+
+    The pool images whose digests are in `always` come first, and are all drawn even if that exceeds a share.
+    """
     queues = {
-        source.name: iter(
-            sorted(source.part("pool"), key=lambda each: hashlib.sha256(f"{seed} {each.digest}".encode()).digest())
-        )
+        source.name: iter(sorted(shuffled_pool(source, seed), key=lambda each: each.digest not in always))
         for source in sorted(sources, key=lambda source: source.name)
     }
     names = list(queues)
@@ -95,4 +100,7 @@ def draw(sources: Sequence[Source], count: int, seed: int) -> dict[str, list[Sam
             )
         taken.add(sample.digest)
         drawn[name].append(sample)
+    for name, rest in queues.items():
+        drawn[name] += [sample for sample in rest if sample.digest in always and sample.digest not in taken]
+        taken.update(sample.digest for sample in drawn[name])
     return drawn

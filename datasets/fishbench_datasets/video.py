@@ -3,7 +3,12 @@
 import hashlib
 import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from fishbench_datasets.errors import DataError
 from fishbench_datasets.limits import MAX_PIXELS
@@ -17,33 +22,53 @@ def is_video(path: str) -> bool:
     return path.lower().endswith(_SUFFIXES)
 
 
-def sampled_frames(video: str) -> list[Path]:
-    """One frame a second; more of a short video, to reach 300, and fewer of a long one, to stay near 3,000."""
+@contextmanager
+def _opened(video: str) -> Iterator[tuple[Any, int, float]]:
+    """The capture, the number of frames that it claims, and their rate."""
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # a damaged file is reported once, by us
     import cv2
 
     with open(video, "rb") as stream:
-        folder = cache_folder() / "frames" / hashlib.file_digest(stream, "sha256").hexdigest()[:24]
-        stream.seek(0)
         # Given a stream and not a path, a playlist under a video's name cannot make FFmpeg open anything else.
         capture = cv2.VideoCapture(stream, cv2.CAP_FFMPEG, [])
         try:
             if capture.get(cv2.CAP_PROP_FRAME_WIDTH) * capture.get(cv2.CAP_PROP_FRAME_HEIGHT) > MAX_PIXELS:
                 raise DataError(f"its frames have more than the limit of {MAX_PIXELS:,} pixels")
-            total, per_second = max(capture.get(cv2.CAP_PROP_FRAME_COUNT), 0), capture.get(cv2.CAP_PROP_FPS)
-            step = int(
-                max(1, min(per_second, total // _MIN_FRAMES if total else per_second), math.ceil(total / _MAX_FRAMES))
-            )
-            frames, number = [], 0
-            while capture.grab():
-                if number % step == 0:
-                    frames.append(folder / f"{number:07}.jpg")
-                    if not frames[-1].exists():
-                        with replacing(frames[-1]) as draft:
-                            draft.write_bytes(cv2.imencode(".jpg", capture.retrieve()[1])[1].tobytes())
-                number += 1
+            yield capture, max(int(capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0), capture.get(cv2.CAP_PROP_FPS)
+            if capture.get(cv2.CAP_PROP_POS_FRAMES) <= 0:
+                raise DataError("no frame can be decoded")
         finally:
             capture.release()
-    if not frames:
-        raise DataError("no frame can be decoded")
+
+
+def every_frame(video: str) -> Iterator[tuple[np.ndarray, float]]:
+    """Each frame in RGB, with the frame rate."""
+    import cv2
+
+    try:
+        with _opened(video) as (capture, _, per_second):
+            while (frame := capture.read()[1]) is not None:
+                yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB), per_second
+    except DataError as error:
+        raise DataError(f"{video}: {error}. Replace or remove it.") from error
+
+
+def sampled_frames(video: str) -> list[Path]:
+    """One frame a second; more of a short video, to reach 300, and fewer of a long one, to stay near 3,000."""
+    import cv2
+
+    with open(video, "rb") as stream:
+        folder = cache_folder() / "frames" / hashlib.file_digest(stream, "sha256").hexdigest()[:24]
+    with _opened(video) as (capture, total, per_second):
+        step = int(
+            max(1, min(per_second, total // _MIN_FRAMES if total else per_second), math.ceil(total / _MAX_FRAMES))
+        )
+        frames, number = [], 0
+        while capture.grab():
+            if number % step == 0:
+                frames.append(folder / f"{number:07}.jpg")
+                if not frames[-1].exists():
+                    with replacing(frames[-1]) as draft:
+                        draft.write_bytes(cv2.imencode(".jpg", capture.retrieve()[1])[1].tobytes())
+            number += 1
     return frames

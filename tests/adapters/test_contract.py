@@ -24,7 +24,7 @@ from fishbench_adapters.models import BUILT_IN, find_model
 from fishbench_datasets.reading import read_labelled
 from support.commands import folder_of, record_of
 from support.datasets import blob_scenes, noise, write_yolo
-from support.stock_models import FAMILIES
+from support.stock_models import FAMILIES, load_exported, stock_detections
 
 LIMITS = Limits(0.001, 0.7, 300)
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
@@ -105,7 +105,7 @@ def test_images_with_no_fish_give_a_positive_loss_and_lower_the_scores(learned):
     predictor = Predictor(adapter, learned.frames, hardware, LIMITS)
     padded = [
         np.pad(image, ((0, side - len(image)), (0, 0), (0, 0)), constant_values=114)
-        for image in map(predictor._padded, learned.samples[:2])
+        for image in (predictor._padded(each, learned.frames.pixels(each)) for each in learned.samples[:2])
     ]
     images = hardware.as_input(torch.from_numpy(np.stack(padded)))
     nothing = Target(images.new_zeros(0, 4), images.new_zeros(0).long(), images.new_zeros(side, side).int())
@@ -163,6 +163,26 @@ def test_a_saved_checkpoint_predicts_the_same_in_a_new_process(learned, tmp_path
     for sample, found in zip(learned.samples, learned.predict(), strict=True):
         there, here = elsewhere[sample.name.rpartition("/")[2]], np.c_[found.boxes_xyxy, found.scores]
         np.testing.assert_allclose(sorted(there.tolist()), sorted(here.tolist()), atol=1e-4)  # ties come in any order
+
+
+def test_exports_reproduce_the_run_and_load_in_the_library(learned, small, tmp_path):
+    name, side = learned.adapter.spec.name, learned.adapter.imgsz
+    state = {key: each.cpu().contiguous().clone() for key, each in learned.adapter.network.state_dict().items()}
+    safetensors.torch.save_file(state, tmp_path / "model.safetensors")
+    options = {"data": small["data"], "ood_test": small["ood_test"], "imgsz": side, "device": learned.device}
+    row = fishbench.audit(name, tmp_path / "model.safetensors", results=tmp_path, **options)
+    exported = fishbench.export(row["run"], threshold=0.25, out=tmp_path / "out", results=tmp_path)
+    assert exported["classes"] == ["fish"] and exported["measured"]["recall"] == row["recall"]
+    assert len(exported["checks"]) == 2 and all(check["matched"] > 20 for check in exported["checks"].values())
+
+    import onnxruntime
+
+    images = torch.from_numpy(np.array(learned.frames.pixels(learned.samples[0])))[None].permute(0, 3, 1, 2) / 255
+    images = torch.nn.functional.pad(images, (0, 0, 0, side - images.shape[2]), value=114 / 255).contiguous()
+    boxes, scores, *_ = onnxruntime.InferenceSession(tmp_path / "out/model.onnx").run(None, {"images": images.numpy()})
+    [(their_boxes, their_scores, *_)] = stock_detections(name, load_exported(exported, tmp_path / "out"), images)
+    assert scores[0] == pytest.approx(float(their_scores[0]), abs=2e-3)
+    assert boxes[0] == pytest.approx(their_boxes[0].numpy(), abs=0.5)
 
 
 @pytest.mark.parametrize("case", CASES)

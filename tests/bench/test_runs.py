@@ -101,7 +101,8 @@ def test_a_record_alone_keeps_its_row_and_trains_again(options):
     folder, table = folder_of(options["results"], row), (options["results"] / "leaderboard.csv").read_bytes()
     (folder / "model.safetensors").unlink()
     shutil.rmtree(folder / "detections")
-    assert write_leaderboard(options["results"]).read_bytes() == table
+    write_leaderboard(options["results"])
+    assert (options["results"] / "leaderboard.csv").read_bytes() == table
     assert fishbench.run(**options)["map"] == row["map"] and (folder / "model.safetensors").exists()
 
 
@@ -110,7 +111,9 @@ def test_the_committed_leaderboard_derives_from_the_committed_records(tmp_path):
     shutil.copytree(
         results, tmp_path / "results", ignore=shutil.ignore_patterns("*.safetensors", "*.npz", "*.pt", "demo")
     )
-    assert write_leaderboard(tmp_path / "results").read_text() == (results / "leaderboard.csv").read_text()
+    write_leaderboard(tmp_path / "results")
+    for table in ("leaderboard", "summary", "classifier-leaderboard", "classifier-summary"):
+        assert (tmp_path / f"results/{table}.csv").read_text() == (results / f"{table}.csv").read_text()
 
 
 def test_a_run_killed_in_mid_epoch_ends_as_one_left_alone(drawn, tmp_path):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from xml.sax.saxutils import escape
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from fishbench_datasets.types import Sample
 
@@ -159,3 +159,28 @@ def sample(name, boxes=(), labels=None, **fields):
     defaults = {"digest": digest, "look": int(digest[-16:], 16), "crowd": np.zeros(len(boxes), bool)}
     boxes = np.array(boxes, float).reshape(-1, 4)
     return Sample(name, name, 1000, 1000, boxes_xyxy=boxes, labels=labels, **defaults | fields)
+
+
+def murky_scene(key):
+    pixels = np.asarray(noise(f"scene {key}", (64, 64))) * (0.15, 0.4, 0.35) + (15, 70, 80)
+    return Image.fromarray(pixels.astype(np.uint8))
+
+
+def write_enhanced(folder, scenes):
+    """Murky scenes, and two enhanced versions of each."""
+    for scene in scenes:
+        raw = murky_scene(scene)
+        save(folder / f"raw/{scene}.png", raw)
+        save(folder / f"enhanced/stretch/{scene}.png", ImageOps.autocontrast(raw))
+        save(folder / f"enhanced/equalise/{scene}.png", ImageOps.equalize(raw))
+    return folder
+
+
+def lookalike_folder(folder, count):
+    """Fish-free images whose dark rectangle is of another colour than a fish."""
+    for index, scene in enumerate(blob_scenes(["x"] * (count + 50))[50:]):
+        pixels = np.asarray(noise(f"lookalike {index}", scene.size)) // 3 + 140
+        _, left, top, right, bottom = scene.boxes[0]
+        pixels[top:bottom, left:right] = (90, 40, 20)
+        save(folder / f"{index}.png", Image.fromarray(pixels))
+    return folder

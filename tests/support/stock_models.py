@@ -96,3 +96,33 @@ def stock_detections(name, model, images):
         results = model.test_step({"inputs": list(images.flip(1) * 255), "data_samples": samples})
         return [((found := each.pred_instances).bboxes, found.scores, found.labels, None) for each in results]
     return [(each["boxes"], each["scores"], each["labels"] - 1, None) for each in model(list(images))]
+
+
+def load_exported(exported, folder):
+    """The network, by the line that model.json gives."""
+    import contextlib
+
+    import torchvision
+
+    import fishbench_adapters.ssd
+
+    line = exported["native"]["load"]
+    names = {"torch": torch, "torchvision": torchvision, "fishbench_adapters": fishbench_adapters}
+    with contextlib.chdir(folder):
+        if line.startswith("ultralytics"):
+            import ultralytics
+
+            loaded = eval(line, {"ultralytics": ultralytics})
+            assert list(loaded.names.values()) == exported["classes"]
+            return loaded.model
+        if line.startswith("mmdet"):
+            from mmengine.runner import load_checkpoint
+
+            model = stock_model(exported["model"], len(exported["classes"]))
+            meta = load_checkpoint(model, exported["native"]["file"], strict=True)["meta"]
+            assert meta["dataset_meta"]["classes"] == exported["classes"]
+            return model
+        constructor, _, rest = line.partition(".load_state_dict")
+        model = eval(constructor, names)
+        eval(f"model.load_state_dict{rest}", names | {"model": model})
+        return model

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import fishbench
+from fishbench.classifier.summary import classifier_summary
 from fishbench.reporting.summary import aligned, number, summary
 from fishbench.runs.settings import Settings
 
@@ -21,6 +22,83 @@ def audit(**options: Any) -> Outcome:
 def _with_summary(row: dict[str, Any], options: dict[str, Any]) -> Outcome:
     leaderboard = Path(options.get("results", Settings.results)) / "leaderboard.csv"
     return row, f"\n{summary(row)}\nEvery run's row is in {leaderboard}"
+
+
+def sweep(**options: Any) -> Outcome:
+    result = fishbench.sweep(**options)
+    runs, failures = result["runs"], result["failures"]
+    lines = [aligned([["Run", "State"], *([run["run"], run["status"]] for run in runs)]), ""]
+    if failures:
+        lines.append(f"{len(failures)} of {len(runs)} runs {'cannot be made' if result['dry_run'] else 'failed'}:")
+        lines += [f"  {run['run']}: {run['error']}" for run in failures]
+    elif result["dry_run"]:
+        lines.append(f"{len(runs)} runs, each with its data, weights and OOD images.")
+    else:
+        lines.append(f"All {len(runs)} runs are done. Next: `bench leaderboard` and `bench report`.")
+    return result, "\n".join(lines)
+
+
+def leaderboard(**options: Any) -> Outcome:
+    tables = fishbench.leaderboard(**options)
+    shown = {
+        "summary": "group rank model data update ood ood_pick imgsz seeds map50 recall mean_fpr robust_map",
+        "classifier_summary": "group rank model data test_data protocol left_out imgsz seeds balanced_accuracy auc",
+    }
+    parts = [
+        aligned([columns.split(), *([_short(row.get(key)) for key in columns.split()] for row in tables[name])])
+        for name, columns in shown.items()
+        if tables[name]
+    ]
+    return tables, "\n\n".join([*parts, f"The CSV files are in {options.get('results', Settings.results)}"])
+
+
+def _short(value: object) -> str:
+    return "-" if value is None else f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def report(**options: Any) -> Outcome:
+    result = fishbench.report(**options)
+    answers = [f"{title}\n{answer}" for title, answer in result["answers"].items()]
+    return result, "\n\n".join([*answers, f"The report is {result['report']}, with its figures beside it."])
+
+
+def inspect(**options: Any) -> Outcome:
+    result = fishbench.inspect(**options)
+    return result, f"{result['tagged']} images have tags, which are kept in {result['tags']}"
+
+
+def predict(**options: Any) -> Outcome:
+    result = fishbench.predict(**options)
+    text = (
+        "{detections} detections in {frames_with_fish} of {frames} frames.\n"
+        "The threshold is {threshold:.3g}: {threshold_is}.\nThe files are in {folder}"
+    )
+    return result, text.format(**result) + _unreadable(result)
+
+
+def _unreadable(result: dict[str, Any]) -> str:
+    return f"\nUnreadable, so with no rows: {len(result['unreadable'])} files." if result["unreadable"] else ""
+
+
+def export(**options: Any) -> Outcome:
+    result = fishbench.export(**options)
+    checks = [
+        f"{file}: {check['matched']} of {check['detections']} detections reproduced"
+        for file, check in result["checks"].items()
+    ]
+    threshold = "The threshold is {threshold:.3g}: {threshold_is}.".format(**result)
+    return result, "\n".join([*checks, threshold, f"They are in {result['folder']}; model.json says how to use them."])
+
+
+def classify_train(**options: Any) -> Outcome:
+    row = fishbench.train_classifier(**options)
+    return row, f"\n{classifier_summary(row)}"
+
+
+def classify_predict(**options: Any) -> Outcome:
+    result = fishbench.classify(**options)
+    counts = ", ".join(f"{count} {name}" for name, count in result["counts"].items())
+    return result, f"{counts}. The labels are in {result['csv']}{_unreadable(result)}"
 
 
 def score(**options: Any) -> Outcome:

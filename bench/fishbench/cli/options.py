@@ -1,8 +1,10 @@
 """The flags. Their defaults live with the Python functions, so a flag that is not given is not passed."""
 
 import argparse
+from collections.abc import Callable
 from typing import Any, NoReturn
 
+from fishbench.classifier.settings import PROTOCOLS
 from fishbench.errors import UsageError
 from fishbench.runs.settings import OOD_PICKS, UPDATES, Settings
 
@@ -17,6 +19,20 @@ def _fraction(text: str) -> float:
         return float(text)
     except ValueError:
         raise argparse.ArgumentTypeError(f"'{text}' is not a number; write a fraction, such as 0.3 for 30%") from None
+
+
+def _listed(help: str, metavar: str, kind: Callable[[str], Any] = str) -> dict[str, Any]:
+    """A flag whose values are separated by spaces or commas."""
+
+    class Extend(argparse.Action):
+        def __call__(self, parser: Any, namespace: Any, words: Any, option: str | None = None) -> None:
+            try:
+                values = [kind(each.strip()) for word in words for each in word.split(",") if each.strip()]
+            except (ValueError, argparse.ArgumentTypeError):
+                parser.error(f"{option} takes numbers, not '{' '.join(words)}'")
+            setattr(namespace, self.dest, [*getattr(namespace, self.dest, []), *values])
+
+    return _flag(help, metavar, nargs="+", action=Extend)
 
 
 def _flag(help: str, metavar: str | None = None, **how: Any) -> dict[str, Any]:
@@ -56,6 +72,26 @@ _FLAGS = {
     "split": _flag("test, val, train or all (default: test, or all where the data has no splits)", "S"),
     "first-id": _flag("the first class's category_id, where the rows leave it in doubt", type=int, choices=(0, 1)),
     "masks": _flag("score the masks too", action="store_true"),
+    "models": _listed("the models to run", "M"),
+    "fractions": _listed("the OOD shares to run", "F", _fraction),
+    "sources": _listed("the sources to mix in, one at a time; coco+voc mixes two", "NAME|PATH"),
+    "picks": _listed("the ways of choosing OOD images to run", "PICK"),
+    "seeds": _listed("the seeds to run", "N", int),
+    "dry-run": _flag("list the runs and check their data and weights; train nothing", action="store_true"),
+    "workers": _flag("runs at a time, on Ray; more than there are GPUs makes them share", "N", type=int),
+    "address": _flag("a Ray cluster whose machines share this folder", "HOST:PORT"),
+    "max-fpr": _flag("the share of fish-free images that may show a false fish", "X", type=_fraction),
+    "annotate": _flag("also write the pictures or video with the detections drawn", action="store_true"),
+    "out": _flag("a new or empty folder for the output (default: one under --results)", "DIR"),
+    "port": _flag("the App's port on this machine (default: 5151, or a free one)", "N", type=int),
+    "no-browser": _flag("only print the App's address", dest="browser", action="store_false"),
+    "folds": _flag("test on every scene, in this many folds, then train on all", "K", type=int),
+    "protocol": _flag("paper augments before it splits, which leaks scenes (default: scene)", choices=PROTOCOLS),
+    "leave-out": _flag("an algorithm's folder to test on but never train on", "NAME"),
+    "test-data": _flag("test on the whole of this other set", "NAME|PATH"),
+    "positive": _flag("the class that precision and sensitivity are about (default: the last)", "NAME"),
+    "frozen": _flag("how many of the network's first stages do not train (default: the model's own)", "N", type=int),
+    "copy": _flag("also copy each image into a folder for its class", action="store_true"),
     "json": _flag("print one JSON object instead of a table", action="store_true"),
 }
 
@@ -68,4 +104,6 @@ def add_flags(
         flag, default = dict(_FLAGS[name]), getattr(Settings, name.replace("-", "_"), None)
         if type(default) in (str, int, float) and name in optional.split():
             flag["help"] += f" (default: {default})"
-        parser.add_argument(f"--{name}", required=name in required.split(), **flag | changes.get(name, {}))
+        parser.add_argument(
+            f"--{name}", required=name in required.split(), **flag | changes.get(name.replace("-", "_"), {})
+        )

@@ -12,7 +12,8 @@ from fishbench.data.contact_sheet import draw_contact_sheet
 from fishbench.runs.folder import slug
 from fishbench.runs.inputs import refuse_writing_inside
 from fishbench.runs.settings import Place, Places, Settings, as_list
-from fishbench_datasets.errors import NoLabelsError
+from fishbench_datasets.classes import giveaways, read_classes
+from fishbench_datasets.errors import DataError, NoLabelsError
 from fishbench_datasets.locating import Location, locate
 from fishbench_datasets.ood import read_source
 from fishbench_datasets.reading import read_labelled
@@ -39,6 +40,7 @@ def check_data(
     return report | {"usable": usable, "contact_sheet": str(sheet) if with_files else None}
 
 
+_MAX_CLASSES_CHECKED = 100  # more is ImageNet, as an OOD source
 _Findings = tuple[dict[str, Any], Sequence[Sample], Sequence[str]]
 
 
@@ -78,7 +80,22 @@ def _fish_free(location: Location) -> _Findings:
         "edition": source.edition,
         "problems": [asdict(problem) for problem in source.problems],
     }
-    return report, source.samples, ()
+    return report | {"as_classes": _as_classes(location)}, source.samples, ()
+
+
+def _as_classes(location: Location) -> dict[str, Any] | None:
+    """What `bench classify train` would make of the folders, if anything."""
+    try:
+        found = read_classes(location)
+    except DataError:
+        return None
+    counts = Counter(found.classes[each.label] for each in found.examples)
+    return {
+        "classes": {name: counts[name] for name in found.classes},
+        "variants": sorted({each.variant for each in found.examples} - set(found.classes)),
+        "scenes": len({each.scene for each in found.examples}),
+        "giveaways": giveaways(found) if len(found.classes) <= _MAX_CLASSES_CHECKED else {},
+    }
 
 
 def _counts(samples: Sequence[Sample], classes: Sequence[str]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageOps
 from fishbench_datasets.images import load_rgb
 from fishbench_datasets.masks import decode_mask
 from fishbench_datasets.places import replacing
-from fishbench_datasets.types import Sample
+from fishbench_datasets.types import Outline, Sample
 
 _COLUMNS, _ROWS, _TILE, _CAPTION = 6, 4, 256, 16
 _COLOURS = ("#ff2d95", "#ffd400", "#00c2ff", "#ff7a00", "#9dff00", "#c08bff")
@@ -30,13 +30,26 @@ def draw_contact_sheet(samples: Sequence[Sample], classes: Sequence[str], file: 
 
 def _tile(sample: Sample, classes: Sequence[str]) -> Image.Image:
     tile = ImageOps.contain(Image.fromarray(load_rgb(sample.path)), (_TILE - 4, _TILE - 4))
-    pen = ImageDraw.Draw(tile)
-    for row, (box, label) in enumerate(zip(sample.boxes_xyxy * tile.width / sample.width, sample.labels, strict=True)):
-        colour = _COLOURS[label % len(_COLOURS)]
-        if sample.outlines and (outline := sample.outlines[row]):
-            veil = np.ascontiguousarray(decode_mask(outline, sample.width, sample.height) * 90)
-            tile.paste(colour, None, Image.fromarray(veil).resize(tile.size))
-        pen.rectangle(box.clip(-1, _TILE).tolist(), outline=colour, width=2)
-        if len(classes) > 1:
-            pen.text((max(box[0], 0) + 3, max(box[1], 0) + 2), classes[label][:20], colour)
+    captions = [classes[label][:20] for label in sample.labels] if len(classes) > 1 else []
+    draw_boxes(tile, (sample.width, sample.height), sample.boxes_xyxy, sample.labels, sample.outlines, captions)
     return tile
+
+
+def draw_boxes(
+    picture: Image.Image,
+    original_size: tuple[int, int],
+    boxes_xyxy: np.ndarray,
+    labels: np.ndarray,
+    outlines: Sequence[Outline | None] = (),
+    captions: Sequence[str] = (),
+) -> None:
+    """The boxes and outlines are in pixels of the original, of which `picture` may be a smaller copy."""
+    pen, side = ImageDraw.Draw(picture), max(picture.size)
+    for row, (box, label) in enumerate(zip(boxes_xyxy * picture.width / original_size[0], labels, strict=True)):
+        colour = _COLOURS[label % len(_COLOURS)]
+        if outlines and (outline := outlines[row]):
+            veil = np.ascontiguousarray(decode_mask(outline, *original_size) * 90)
+            picture.paste(colour, None, Image.fromarray(veil).resize(picture.size))
+        pen.rectangle(box.clip(-1, side).tolist(), outline=colour, width=max(side // 400, 2))
+        if captions:
+            pen.text((max(box[0], 0) + 3, max(box[1], 0) + 2), captions[row], colour, font_size=max(side // 70, 10))

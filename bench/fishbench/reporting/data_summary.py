@@ -6,6 +6,8 @@ from typing import Any
 from fishbench.reporting.summary import aligned
 from fishbench_datasets.types import Problem
 
+_CLASSES_SHOWN = 10
+
 
 def data_summary(report: Mapping[str, Any]) -> str:
     lines = _fish_free(report) if "parts" in report else _labelled(report)
@@ -23,10 +25,20 @@ def data_summary(report: Mapping[str, Any]) -> str:
 
 def _fish_free(report: Mapping[str, Any]) -> list[str]:
     parts = ", ".join(f"{count} {name}" for name, count in report["parts"].items())
-    return [
-        f"{report['name']}: {report['images']} distinct images and no labels, so it can serve only as an OOD source.",
-        f"Parts: {parts}. Left out as fish: {report['fish_left_out']}.",
+    lines = [
+        f"{report['name']}: {report['images']} distinct images and no boxes.",
+        f"As an OOD source: {parts}. Left out as fish: {report['fish_left_out']}.",
     ]
+    if found := report["as_classes"]:
+        shown = list(found["classes"].items())[:_CLASSES_SHOWN]
+        classes = ", ".join(f"{count} {name}" for name, count in shown) + ", ..." * (len(found["classes"]) > len(shown))
+        lines.append(f"For a classifier: {found['scenes']} scenes; {classes}.")
+        lines += [f"Algorithms: {', '.join(found['variants'])}."] * bool(found["variants"])
+        lines += [
+            f"Leak: {clue} alone tells the class, with a balanced accuracy of {accuracy:.0%}. Save all classes alike."
+            for clue, accuracy in found["giveaways"].items()
+        ]
+    return lines
 
 
 def _labelled(report: Mapping[str, Any]) -> list[str]:

@@ -1,5 +1,6 @@
-"""A row per run, derived from the runs' records alone."""
+"""`bench leaderboard`: a row per run and a ranked row per setup, derived from the runs' records."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -7,63 +8,50 @@ from filelock import FileLock
 
 from fishbench.console import stderr
 from fishbench.errors import UsageError
-from fishbench.runs.folder import RECORD, Record, RunFolder, runs_folder, write_table
-from fishbench.runs.settings import Place
-
-LEADING_COLUMNS = (
-    "run", "status", "model", "data", "weights", "update", "ood", "ood_source", "ood_pick", "ood_images", "seed",
-    "epochs", "imgsz", "batch", "lr", "map", "map50", "precision", "recall", "threshold",
-    "fpr_coco", "fpr_voc", "fpr_imagenet", "fpr_empty", "train_seconds", "device",
-)  # fmt: skip
-
-
-def row_of(record: Record) -> dict[str, Any]:
-    data, training = record["data"], record.get("training") or {}
-    added = record.get("ood", {}).get("added", {})
-    row = dict.fromkeys(LEADING_COLUMNS) | {
-        key: value for key, value in record["settings"].items() if key in LEADING_COLUMNS
-    }
-    row |= {
-        "run": record["run"],
-        "status": record["status"],
-        "data": data.get("name"),
-        "weights": record["weights"]["label"],
-        "ood_source": "+".join(added) or None,
-        "ood_images": sum(added.values()) if "ood" in record else None,
-        "train_seconds": training.get("seconds"),
-        "device": record.get("device"),
-    }
-    row |= record.get("scores", {})
-    for name, source in record.get("sources", {}).items():
-        row |= {f"{key}_{name}": source[key] for key in ("mixed", "fish_left_out", "edition")}
-    return row | {
-        "nms_iou": record["settings"]["nms_iou"],
-        "max_det": record["settings"]["max_det"],
-        "classes": "+".join(data.get("classes", ())) or None,
-        "test_images": data.get("images", {}).get("test"),
-        "test_fingerprint": data.get("fingerprints", {}).get("test"),
-        "near_duplicate_share": data.get("near_duplicate_share"),
-        "neighbour_share": data.get("neighbour_share"),
-        "leaks_left_out": data.get("leaks_left_out"),
-        "epochs_trained": training.get("epochs_trained"),
-        "chosen_epoch": training.get("chosen_epoch"),
-        "val_map": training.get("val_map"),
-        "error": record.get("error"),
-    }
+from fishbench.reporting.ranking import ranked_classifiers, ranked_rows
+from fishbench.reporting.rows import CLASSIFIER_COLUMNS, LEADING_COLUMNS, is_classifier, row_of
+from fishbench.runs.folder import Record, RunFolder, runs_folder, write_table
+from fishbench.runs.records import read_records
+from fishbench.runs.rescoring import has_detections, rescored
+from fishbench.runs.settings import Place, Settings, checked_number
+from fishbench.runs.tags import REAL_FISH, read_tags
 
 
-def write_leaderboard(results: Place) -> Path:
-    file = Path(results).expanduser() / "leaderboard.csv"
-    with FileLock(file.with_name(".leaderboard.lock")):
-        rows = []
-        for stored in sorted(runs_folder(results).glob(f"*/{RECORD}")):
-            try:
-                record = RunFolder(stored.parent).read_record()
-            except UsageError as error:
-                stderr.print(f"Note: left off the leaderboard: {error}")
-                continue
-            if record and record["status"] != "running":
-                rows.append(row_of(record))
-        widest_first = sorted(rows, key=len, reverse=True)
-        write_table(file, list(dict.fromkeys([*LEADING_COLUMNS, *(key for row in widest_first for key in row)])), rows)
-    return file
+def leaderboard(*, threshold: float | None = None, results: Place = Settings.results) -> dict[str, Any]:
+    """Write the CSV files and return their rows. `threshold` rescores for them alone, and changes no run."""
+    if not runs_folder(results).is_dir():
+        raise UsageError(f"{results} holds no runs. Make one with `bench run`, or give --results.")
+    return write_leaderboard(results, None if threshold is None else checked_number("threshold", threshold))
+
+
+def write_leaderboard(results: Place, threshold: float | None = None) -> dict[str, Any]:
+    folder = Path(results).expanduser()
+    with FileLock(folder / ".leaderboard.lock"):
+        runs = read_records(results)
+        detectors = [(run, record) for run, record in runs if not is_classifier(record)]
+        rows = [row_of(record if threshold is None else _at(threshold, run, record)) for run, record in detectors]
+        classifiers = [row_of(record) for _, record in runs if is_classifier(record)]
+        tables = {"runs": rows, "summary": ranked_rows(rows)}
+        tables |= {"classifiers": classifiers, "classifier_summary": ranked_classifiers(classifiers)}
+        if rows or not classifiers:
+            _write(folder / "leaderboard.csv", LEADING_COLUMNS, rows)
+            _write(folder / "summary.csv", ("group", "rank"), tables["summary"])
+        if classifiers:
+            _write(folder / "classifier-leaderboard.csv", CLASSIFIER_COLUMNS, classifiers)
+            _write(folder / "classifier-summary.csv", ("group", "rank"), tables["classifier_summary"])
+    return tables
+
+
+def _at(threshold: float, folder: RunFolder, record: Record) -> Record:
+    if record["status"] != "done" or record["settings"]["threshold"] == threshold:
+        return record
+    if not has_detections(folder, record):
+        stderr.print(f"Note: {folder.path.name} has no stored detections, so it keeps its own threshold.")
+        return record
+    changed = record | {"settings": record["settings"] | {"threshold": threshold}}
+    return rescored(folder, changed, read_tags(folder.results).marked(REAL_FISH))
+
+
+def _write(file: Path, leading: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> None:
+    widest_first = sorted(rows, key=len, reverse=True)
+    write_table(file, list(dict.fromkeys([*leading, *(key for row in widest_first for key in row)])), rows)

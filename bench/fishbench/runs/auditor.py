@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from fishbench.errors import UsageError
+from fishbench.runs.detection_job import DetectionJob
 from fishbench.runs.folder import RunFolder
 from fishbench.runs.inputs import Inputs, gather_inputs
-from fishbench.runs.job import Job
 from fishbench.runs.settings import Place, Settings, as_list
 from fishbench.runs.weights import checkpoint_file, resolve_weights
 from fishbench.runs.worker import CheckpointWorker
@@ -45,12 +45,13 @@ def audit(model: str, weights: Place, **options: Any) -> dict[str, Any]:
     folder = RunFolder.named(settings.results, [spec.name, "audit", resolved.label], identity)
     record = {
         "settings": fixed | {"update": "none", "threshold": settings.threshold},
+        "masks": spec.masks,
         "weights": resolved.describe(),
         "data": data,
         "labels": labels,
     }
     worker = _AuditWorker(settings, spec, inputs, folder, checkpoint, labels)
-    return Job(settings, spec, inputs, folder, record, lambda: worker).finish()
+    return DetectionJob(folder, record, lambda: worker, inputs).finish()
 
 
 def _labels(names: Sequence[str | None], inputs: Inputs, wanted: Sequence[str], checkpoint: Checkpoint) -> list[int]:

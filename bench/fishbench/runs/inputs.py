@@ -8,13 +8,18 @@ from typing import Any
 from fishbench.console import report_problems, stderr
 from fishbench.errors import UsageError
 from fishbench.runs.settings import Place, Settings, as_list
+from fishbench.runs.tags import HARD_NEGATIVE, REAL_FISH, read_tags
 from fishbench.scoring.protocol import EMPTY_FRAMES, NAMED_SOURCES, detection_cap
 from fishbench_datasets.errors import DataError
 from fishbench_datasets.locating import Location, locate
-from fishbench_datasets.ood import Source, draw, read_source
+from fishbench_datasets.ood import Source, draw, read_source, shuffled_pool
 from fishbench_datasets.reading import read_labelled
 from fishbench_datasets.splits import Partition, partition
 from fishbench_datasets.types import SPLITS, Sample, fingerprint
+
+# Mining costs a prediction per image, so of a huge pool it looks through this many for each one that it picks.
+_MINED_PER_PICK = 10
+_OFFERED = 2000
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,9 @@ class Inputs:
     tested: Sequence[Source]  # each with only its val and test parts
     added: dict[str, list[Sample]] = field(default_factory=dict)  # by source
     ood_val: Sequence[Sample] = ()  # of the sources mixed in
+    always: Sequence[Sample] = ()  # the added images that are tagged as hard negatives
+    pools: dict[str, list[Sample]] = field(default_factory=dict)  # what else --ood-pick hard chooses from
+    offered: dict[str, list[Sample]] = field(default_factory=dict)  # pool images that a user can look through and tag
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -38,6 +46,10 @@ class Inputs:
 
     def ood_train(self) -> list[Sample]:
         return [sample for samples in self.added.values() for sample in samples]
+
+    def pool(self) -> list[Sample]:
+        distinct = {sample.digest: sample for samples in self.pools.values() for sample in samples}
+        return [distinct[digest] for digest in sorted(distinct)]
 
     def cap(self) -> int:
         return detection_cap(len(sample.labels) for name in SPLITS for sample in self.split(name))
@@ -59,37 +71,66 @@ class Inputs:
         }
 
 
-def gather_inputs(settings: Settings, *, masks: bool, training: bool) -> Inputs:
+class Reader:
+    """Reads and splits each set once, for the many runs of a sweep."""
+
+    def __init__(self) -> None:
+        self._sources: dict[Location, Source] = {}
+        self._partitions: dict[str, Partition] = {}
+
+    def source(self, location: Location) -> Source:
+        if location not in self._sources:
+            self._sources[location] = read_source(location)
+            report_problems(self._sources[location].problems)
+        return self._sources[location]
+
+    def in_domain(self, data: Sequence[Location], settings: Settings, *, masks: bool, training: bool) -> Partition:
+        key = repr([data, settings.group_by, settings.resplit, settings.classes, masks, training])
+        if key not in self._partitions:
+            self._partitions[key] = _in_domain(data, settings, masks=masks, needed=SPLITS if training else ("test",))
+        return self._partitions[key]
+
+
+def gather_inputs(settings: Settings, *, masks: bool, training: bool, reader: Reader | None = None) -> Inputs:
+    reader, tags = reader or Reader(), read_tags(settings.results)
     data = [locate(typed) for typed in as_list(settings.data)]
     mixable = [locate(typed) for typed in as_list(settings.ood_source) if settings.ood or typed not in NAMED_SOURCES]
-    by_default = [*NAMED_SOURCES, *as_list(settings.ood_source)]
+    divided = {location.path.resolve() for location in (*mixable, *map(locate, as_list(settings.divided)))}
+    by_default = [*NAMED_SOURCES, *as_list(settings.ood_source), *as_list(settings.divided)]
     testable = [locate(typed) for typed in as_list(by_default if settings.ood_test is None else settings.ood_test)]
     refuse_writing_inside([*data, *mixable, *testable], settings.results)
 
-    split = (
-        _in_domain(data, settings, masks=masks, needed=SPLITS if training else ("test",)) if data or training else None
-    )
+    split = reader.in_domain(data, settings, masks=masks, training=training) if data or training else None
     in_domain = {sample.digest for sample in split.dataset.samples} if split else set()
-    sources = {path: read_source(each).without(in_domain) for path, each in _distinct([*mixable, *testable]).items()}
-    for source in sources.values():
-        report_problems(source.problems)
+    sources = {path: reader.source(each).without(in_domain) for path, each in _distinct([*mixable, *testable]).items()}
 
     count = round(settings.ood * len(split.dataset.split("train"))) if split else 0
     if settings.ood and not (count and mixable):
         raise UsageError(f"--ood {settings.ood:g} would add no image. Raise it, or give an --ood-source.")
-    mixed = [sources[path] for path in _distinct(mixable)] if count else []
-    added = draw(mixed, count, settings.seed)
+    mixed = [sources[path].without(tags.marked(REAL_FISH)) for path in _distinct(mixable)] if count else []
+    hard = tags.marked(HARD_NEGATIVE)
+    added = draw(mixed, count, settings.seed, always=hard)
+    always = [sample for samples in added.values() for sample in samples if sample.digest in hard]
+    pools = {
+        source.name: [each for each in shuffled_pool(source, settings.seed) if each.digest not in hard][
+            : _MINED_PER_PICK * len(added[source.name])
+        ]
+        for source in mixed
+        if settings.ood_pick == "hard"
+    }
     ood_val = [sample for source in mixed for sample in source.part("val")]
 
-    trained = {sample.digest for samples in added.values() for sample in samples}
+    trained = {sample.digest for samples in (*added.values(), *pools.values()) for sample in samples}
     used = trained | {sample.digest for sample in ood_val}
-    tested = []
+    tested, offered = [], {}
     for path, location in _distinct(testable).items():
-        is_divided = location.is_named or path in _distinct(mixable)
+        is_divided = location.is_named or path in divided
         tested.append(sources[path].without(trained).held_out(whole=not is_divided, never_tested=used))
+        if is_divided and (pool := sources[path].part("pool")):
+            offered[tested[-1].name] = [each for at, each in enumerate(pool) if at < _OFFERED or each.digest in trained]
         if not tested[-1].part("test"):
             raise DataError(f"{location.path}: no image is left to test on. Give a larger fish-free folder.")
-    return Inputs(split, tested, added, ood_val)
+    return Inputs(split, tested, added, ood_val, always, pools, offered)
 
 
 def refuse_writing_inside(locations: Sequence[Location], results: Place) -> None:

@@ -3,9 +3,9 @@
 from dataclasses import asdict
 from typing import Any
 
+from fishbench.runs.detection_job import DetectionJob
 from fishbench.runs.folder import RunFolder
-from fishbench.runs.inputs import gather_inputs
-from fishbench.runs.job import Job, Worker
+from fishbench.runs.inputs import Reader, gather_inputs
 from fishbench.runs.settings import Settings
 from fishbench.runs.weights import resolve_weights
 from fishbench_adapters.models import find_model
@@ -34,16 +34,22 @@ def run(model: str, **options: Any) -> dict[str, Any]:
 
     A finished run is returned from its folder, and an interrupted one is resumed.
     """
+    return prepare(Reader(), model, **options).finish()
+
+
+def prepare(reader: Reader, model: str, **options: Any) -> DetectionJob:
     requested = Settings(model=model, **options)
     spec = find_model(model)
     settings = requested.completed_for(spec)
     weights = resolve_weights(settings, spec)
-    inputs = gather_inputs(settings, masks=spec.masks, training=True)
+    inputs = gather_inputs(settings, masks=spec.masks, training=True, reader=reader)
 
     data = inputs.describe()
     fixed = {name: getattr(settings, name) for name in _DETERMINING} | {"max_det": settings.max_det or inputs.cap()}
     recipe = {"version": RECIPE_VERSION} | asdict(spec.recipe) | {"hsv": list(spec.recipe.hsv)}
     ood_images = {"train": fingerprint(inputs.ood_train()), "val": fingerprint(inputs.ood_val)}
+    if inputs.pools:
+        ood_images |= {"pool": fingerprint(inputs.pool()), "always": fingerprint(inputs.always)}
     identity = {
         "settings": fixed,
         "recipe": recipe,
@@ -51,20 +57,21 @@ def run(model: str, **options: Any) -> dict[str, Any]:
         "data": [data["classes"], data["fingerprints"]["train"], data["fingerprints"]["val"]],
         "ood": ood_images,
     }
-    update = [] if settings.update == "all" else [settings.update]
-    words = [spec.name, data["name"], f"ood{settings.ood:g}", *update, f"s{settings.seed}"]
+    unusual = [word for word in (settings.ood_pick, settings.update) if word not in ("random", "all")]
+    words = [spec.name, data["name"], f"ood{settings.ood:g}", *unusual, f"s{settings.seed}"]
     folder = RunFolder.named(settings.results, words, identity)
     record = {
         "settings": fixed | {"threshold": settings.threshold},
         "recipe": recipe,
+        "masks": spec.masks,
         "weights": weights.describe(),
         "data": data,
         "ood": {"added": {name: len(samples) for name, samples in inputs.added.items()}, "fingerprints": ood_images},
     }
 
-    def make_worker() -> Worker:
+    def make_worker() -> object:
         from fishbench.runs.training_worker import TrainingWorker  # torch takes seconds to import
 
         return TrainingWorker(settings, spec, inputs, folder, weights)
 
-    return Job(settings, spec, inputs, folder, record, make_worker).finish()
+    return DetectionJob(folder, record, make_worker, inputs)

@@ -2,8 +2,8 @@
 
 import math
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -15,7 +15,7 @@ Place = str | os.PathLike[str]
 Places = Place | Sequence[Place]
 
 UPDATES = ("all", "bias", "bias-strict")
-OOD_PICKS = ("random",)
+OOD_PICKS = ("random", "hard")
 
 # Setting: (kind of number, lowest, highest)
 _RANGES: dict[str, tuple[Any, float, float]] = {
@@ -30,6 +30,10 @@ _RANGES: dict[str, tuple[Any, float, float]] = {
     "nms_iou": (Real, 0, 1),
     "max_det": (Integral, 1, 30_000),
     "cache_gb": (Real, 0, 4096),
+    "max_fpr": (Real, 0, 1),
+    "folds": (Integral, 2, 100),
+    "frozen": (Integral, 0, 100),
+    "port": (Integral, 0, 65535),
 }
 
 
@@ -40,6 +44,7 @@ class Settings:
     data: Places = "tank"
     ood_source: Places = NAMED_SOURCES
     ood_test: Places | None = None  # the named sources, and any folder in ood_source
+    divided: Places = ()  # more folders to test by their test part alone, as when another run mixes them in
     ood_pick: str = "random"
     update: str = "all"
     weights: Place = "pretrained"
@@ -63,24 +68,7 @@ class Settings:
     def __post_init__(self) -> None:
         if isinstance(self.ood, Real) and 1 < self.ood <= 100:
             raise UsageError(f"--ood is a fraction from 0 to 1. For {self.ood:g}%, write --ood {self.ood / 100:g}.")
-        for name, (kind, lowest, highest) in _RANGES.items():
-            value = getattr(self, name)
-            if value is None and getattr(Settings, name) is None:
-                continue
-            if (
-                not isinstance(value, kind)
-                or isinstance(value, bool)
-                or not lowest <= value <= highest
-                or value == math.inf
-            ):
-                span = f"from {lowest:.10g} to {highest:.10g}" if highest < math.inf else "above 0"
-                number = "a whole number" if kind is Integral else "a number"
-                raise UsageError(f"--{name.replace('_', '-')} must be {number} {span}, not {value!r}.")
-            # One type each, so that ood=0 and ood=0.0 are one run.
-            object.__setattr__(self, name, int(value) if kind is Integral else float(value) + 0.0)
-        for name, choices in (("update", UPDATES), ("ood_pick", OOD_PICKS)):
-            if getattr(self, name) not in choices:
-                raise UsageError(f"--{name.replace('_', '-')} must be one of: {', '.join(choices)}.")
+        check_fields(self, {"update": UPDATES, "ood_pick": OOD_PICKS})
         if self.imgsz and self.imgsz % 32:
             raise UsageError(f"--imgsz must be a multiple of 32. Try {round(self.imgsz / 32) * 32}.")
 
@@ -88,7 +76,31 @@ class Settings:
         """The same request with the model's own defaults filled in."""
         lr = spec.recipe.lr if self.update == "all" else spec.recipe.bias_lr
         amp = self.amp and spec.recipe.mixed_precision
-        return replace(self, model=spec.name, imgsz=self.imgsz or spec.imgsz, lr=self.lr or lr, amp=amp)
+        pick = self.ood_pick if self.ood else "random"  # with nothing to pick, they are one run
+        return replace(self, model=spec.name, imgsz=self.imgsz or spec.imgsz, lr=self.lr or lr, amp=amp, ood_pick=pick)
+
+
+def check_fields(settings: Any, choices: Mapping[str, Sequence[str]]) -> None:
+    """Refuse a value of the wrong kind or out of range, and give each number one type: ood=0 is ood=0.0."""
+    for each in fields(settings):
+        name, value, flag = each.name, getattr(settings, each.name), f"--{each.name.replace('_', '-')}"
+        if value is None and each.default is None:
+            continue
+        if name in choices and value not in choices[name]:
+            raise UsageError(f"{flag} must be one of: {', '.join(choices[name])}.")
+        if each.type in (bool, str, str | None) and not isinstance(value, each.type):  # type: ignore[arg-type]
+            raise UsageError(f"{flag} must be {'true or false' if each.type is bool else 'text'}, not {value!r}.")
+        if name in _RANGES:
+            object.__setattr__(settings, name, checked_number(name, value))
+
+
+def checked_number(name: str, value: Any) -> float:
+    kind, lowest, highest = _RANGES[name]
+    if not isinstance(value, kind) or isinstance(value, bool) or not lowest <= value <= highest or value == math.inf:
+        span = f"from {lowest:.10g} to {highest:.10g}" if highest < math.inf else "above 0"
+        number = "a whole number" if kind is Integral else "a number"
+        raise UsageError(f"--{name.replace('_', '-')} must be {number} {span}, not {value!r}.")
+    return int(value) if kind is Integral else float(value) + 0.0
 
 
 def as_list(places: Places | None) -> list[str]:

@@ -15,6 +15,7 @@ from fishbench.training.augmentation import Augmenter
 from fishbench.training.detection import DetectionTask
 from fishbench.training.frames import Frames
 from fishbench.training.loop import Schedule, fit
+from fishbench.training.negatives import HardNegatives
 from fishbench.training.selection import Epoch, contenders
 from fishbench.training.starting import for_training, freeze_all_but_biases
 from fishbench_adapters.adapter import Adapter
@@ -56,10 +57,12 @@ class TrainingWorker(CheckpointWorker):
         del self._start  # the trained network is not needed once it is saved
         ood = self.inputs.ood_train()
         # Ordered by content, so that renaming files changes nothing.
-        samples = sorted([*self.inputs.split("train"), *ood], key=lambda sample: sample.digest)
+        tank, pool = self.inputs.split("train"), self.inputs.pool()
+        samples = sorted(tank if self.inputs.pools else [*tank, *ood], key=lambda sample: sample.digest)
+        negatives = HardNegatives(pool, self.inputs.always, len(ood), settings.epochs) if self.inputs.pools else None
         resumed = ", resuming" if (self.folder.resume / "state.pt").exists() else ""
         stderr.print(
-            f"Training {self.spec.name} on {len(samples) - len(ood)} frames and {len(ood)} OOD images "
+            f"Training {self.spec.name} on {len(tank)} frames and {len(ood)} OOD images "
             f"({self.hardware.describe()}){resumed}"
         )
         self._write_image_list()
@@ -67,7 +70,9 @@ class TrainingWorker(CheckpointWorker):
         frames = Frames(self.imgsz, stretch=self.spec.stretch, budget_bytes=int(settings.cache_gb * 1e9))
         augmenter = Augmenter(samples, frames, recipe, masks=self.spec.masks)
         val, limits = self.inputs.split("val"), self.limits(masks=False)
-        task = DetectionTask(adapter, augmenter, val, self.inputs.ood_val, limits, self.hardware, settings.epochs)
+        task = DetectionTask(
+            adapter, augmenter, val, self.inputs.ood_val, limits, self.hardware, settings.epochs, negatives
+        )
         lr, frozen = settings.lr or recipe.lr, settings.update != "all"
         schedule = Schedule(settings.epochs, settings.patience, settings.batch, lr, settings.seed, recipe, frozen)
         history, state = fit(task, schedule, self.hardware, self.folder.resume)
@@ -97,6 +102,8 @@ class TrainingWorker(CheckpointWorker):
 
     def _write_image_list(self) -> None:
         groups = {"in-domain": self.inputs.split("train")} | self.inputs.added
+        for name, pool in self.inputs.pools.items():  # any of these may be picked
+            groups[name] = list(dict.fromkeys([*groups[name], *pool]))
         rows = [
             {"source": name, "name": each.name, "sha256": each.digest} for name, part in groups.items() for each in part
         ]
@@ -109,4 +116,4 @@ class TrainingWorker(CheckpointWorker):
             | {"val_map": epoch.val_score, "val_false_positives": epoch.val_false_positives, "seconds": epoch.seconds}
             for epoch in history
         ]
-        write_table(self.folder.path / "history.csv", list(rows[0]), rows)
+        write_table(self.folder.history, list(rows[0]), rows)

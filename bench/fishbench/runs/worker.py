@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import safetensors.torch
@@ -16,7 +17,7 @@ from fishbench.runs.settings import Settings
 from fishbench.scoring.found import Found
 from fishbench.scoring.protocol import SCORE_FLOOR
 from fishbench.training.frames import Frames
-from fishbench.training.hardware import prepare_hardware
+from fishbench.training.hardware import Hardware, prepare_hardware
 from fishbench.training.predictor import Predictor
 from fishbench.training.starting import from_checkpoint
 from fishbench_adapters.adapter import Limits
@@ -39,26 +40,32 @@ class CheckpointWorker:
         return Limits(SCORE_FLOOR, self.settings.nms_iou, self.settings.max_det or self.inputs.cap(), masks)
 
     def save(self, state: Mapping[str, Tensor], classes: Sequence[str], training: dict[str, Any] | None) -> None:
-        origin = {"training": training, "device": self.hardware.describe(), "versions": package_versions()}
-        notes = {
-            "version": FORMAT_VERSION,
-            "model": self.spec.name,
-            "classes": classes,
-            "imgsz": self.imgsz,
-            "origin": origin,
-        }
-        # Cloned, because safetensors refuses layers that share their weights.
-        tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in state.items()}
-        with replacing(self.folder.checkpoint) as draft:
-            draft.write_bytes(safetensors.torch.save(tensors, {"fishbench": json.dumps(notes)}))
+        notes = {"model": self.spec.name, "classes": classes, "imgsz": self.imgsz}
+        save_checkpoint(self.folder.checkpoint, state, notes, training, self.hardware)
 
     @cached_property
     def _predictor(self) -> Predictor:
-        """Built from the saved file, so the scores are those of the checkpoint that the user gets."""
-        adapter = from_checkpoint(self.spec, read_checkpoint(self.folder.checkpoint), self.imgsz)
-        frames = Frames(self.imgsz, stretch=self.spec.stretch, budget_bytes=0)
-        return Predictor(adapter, frames, self.hardware, self.limits(masks=self.spec.masks))
+        return checkpoint_predictor(
+            self.folder.checkpoint, self.spec, self.imgsz, self.hardware, self.limits(masks=self.spec.masks)
+        )
 
     def predict(self, samples: Sequence[Sample], title: str) -> list[Found]:
         stderr.print(f"Predicting on {len(samples)} {title} images")
         return self._predictor.predict(samples)
+
+
+def save_checkpoint(
+    file: Path, state: Mapping[str, Tensor], notes: dict[str, Any], training: dict[str, Any] | None, hardware: Hardware
+) -> None:
+    origin = {"training": training, "device": hardware.describe(), "versions": package_versions()}
+    metadata = {"fishbench": json.dumps({"version": FORMAT_VERSION} | notes | {"origin": origin})}
+    # Cloned, because safetensors refuses layers that share their weights.
+    tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in state.items()}
+    with replacing(file) as draft:
+        draft.write_bytes(safetensors.torch.save(tensors, metadata))
+
+
+def checkpoint_predictor(file: Path, spec: ModelSpec, imgsz: int, hardware: Hardware, limits: Limits) -> Predictor:
+    """Built from the saved file, so the scores are those of the checkpoint that the user gets."""
+    adapter = from_checkpoint(spec, read_checkpoint(file), imgsz)
+    return Predictor(adapter, Frames(imgsz, stretch=spec.stretch, budget_bytes=0), hardware, limits)

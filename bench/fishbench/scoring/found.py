@@ -1,6 +1,6 @@
 """Detections in original image pixels, and the file that a run keeps them in."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,9 @@ class Predictions:
 
     def split(self, name: str) -> "Predictions":
         return self._rows([row for row, sample in enumerate(self.samples) if sample.split == name])
+
+    def without(self, digests: Collection[str]) -> "Predictions":
+        return self._rows([row for row, sample in enumerate(self.samples) if sample.digest not in digests])
 
     def without_fish(self) -> "Predictions":
         return self._rows([row for row, sample in enumerate(self.samples) if not len(sample.labels)])

@@ -19,7 +19,8 @@ class Evaluation:
     map: float | None  # None where there is no true box
     map50: float | None
     _evaluator: COCOeval
-    _true_boxes: int
+    _crowd: np.ndarray  # per true box
+    _detections: int
 
     @cached_property
     def curve(self) -> Curve:
@@ -30,7 +31,21 @@ class Evaluation:
                 counted = ~np.asarray(cell["dtIgnore"][0], bool)
                 scores.append(np.asarray(cell["dtScores"])[counted])
                 is_true.append(np.asarray(cell["dtMatches"][0])[counted] > 0)
-        return Curve.of(np.concatenate(scores), np.concatenate(is_true), self._true_boxes)
+        return Curve.of(np.concatenate(scores), np.concatenate(is_true), int((~self._crowd).sum()))
+
+    def outcomes(self) -> tuple[list[str], np.ndarray]:
+        """In the order given: whether each detection is true, false or ignored, and whether each true box is missed."""
+        verdicts, missed = ["ignored"] * self._detections, ~self._crowd
+        for cell in filter(None, self._evaluator.eval_imgs):
+            if len(cell["dtIds"]):
+                for number, match, ignored in zip(
+                    cell["dtIds"], cell["dtMatches"][0], cell["dtIgnore"][0], strict=True
+                ):
+                    if not ignored:
+                        verdicts[number - 1] = "true" if match else "false"
+                    if match:
+                        missed[int(match) - 1] = False
+        return verdicts, missed
 
 
 def evaluate(samples: Sequence[Sample], found: Sequence[Found], cap: int, *, masks: bool = False) -> Evaluation:
@@ -59,13 +74,16 @@ def evaluate(samples: Sequence[Sample], found: Sequence[Found], cap: int, *, mas
     params.max_dets, params.area_rng, params.area_rng_lbl = [cap], [[0.0, 1e18]], ["all"]
     evaluator.params = params
     evaluator.evaluate()
-    true_boxes = int((~crowd).sum())
-    if not true_boxes:
-        return Evaluation(None, None, evaluator, 0)
+    if crowd.all():
+        return Evaluation(None, None, evaluator, crowd, len(scores))
     evaluator.accumulate()
     precision = np.asarray((evaluator.eval or {})["precision"])  # IoU, recall, class, ...; -1 for a class with no box
     return Evaluation(
-        float(precision[precision > -1].mean()), float(precision[0][precision[0] > -1].mean()), evaluator, true_boxes
+        float(precision[precision > -1].mean()),
+        float(precision[0][precision[0] > -1].mean()),
+        evaluator,
+        crowd,
+        len(scores),
     )
 
 

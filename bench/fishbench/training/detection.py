@@ -1,8 +1,10 @@
 """Detection as a task for the training loop."""
 
 import copy
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +14,7 @@ from fishbench.scoring.matching import evaluate
 from fishbench.scoring.protocol import DEFAULT_THRESHOLD
 from fishbench.training.augmentation import Augmenter, View
 from fishbench.training.hardware import Hardware
+from fishbench.training.negatives import HardNegatives
 from fishbench.training.predictor import Predictor
 from fishbench_adapters.adapter import Adapter, Limits, Target
 from fishbench_datasets.types import Sample
@@ -28,17 +31,28 @@ class DetectionTask:
     limits: Limits
     hardware: Hardware
     epochs: int
+    negatives: HardNegatives | None = None
     score_name: str = "mAP"
 
     def __post_init__(self) -> None:
         self.network = self.adapter.network
+        self._mined = copy.copy(self.augmenter)  # the mined images, which make mosaics among themselves
 
     def __len__(self) -> int:
-        return len(self.augmenter.samples)
+        return len(self.augmenter.samples) + (self.negatives.count if self.negatives else 0)
+
+    def prepare_epoch(self, network: nn.Module, epoch: int, rng: np.random.Generator, notes: dict[str, Any]) -> None:
+        if self.negatives:
+            if self.negatives.is_due(epoch):
+                notes["pool_scores"] = self.negatives.mine(self._predictor(network))
+            self._mined.samples = self.negatives.draw(notes["pool_scores"], rng)
 
     def item(self, index: int, rng: np.random.Generator, epoch: int) -> View:
         mosaic = epoch <= self.epochs - min(_EPOCHS_WITHOUT_MOSAIC, self.epochs // 3)
-        return self.augmenter.view(index, rng, mosaic=mosaic)
+        if index < len(self.augmenter.samples):
+            return self.augmenter.view(index, rng, mosaic=mosaic)
+        view = self._mined.view(index - len(self.augmenter.samples), rng, mosaic=mosaic)
+        return replace(view, weight=float(os.environ.get("X_WEIGHT", 1)))
 
     def loss(self, batch: Sequence[View]) -> dict[str, Tensor]:
         def placed(array: np.ndarray) -> Tensor:
@@ -51,12 +65,16 @@ class DetectionTask:
             )
             for view in batch
         ]
-        return self.adapter.loss(images, targets)
+        with self.adapter.weighting([view.weight for view in batch]):
+            return self.adapter.loss(images, targets)
 
-    def validate(self, network: nn.Module, contending_from: float) -> tuple[float, int | None]:
+    def _predictor(self, network: nn.Module) -> Predictor:
         averaged = copy.copy(self.adapter)
         averaged.network = network
-        predictor = Predictor(averaged, self.augmenter.frames, self.hardware, self.limits)
+        return Predictor(averaged, self.augmenter.frames, self.hardware, self.limits)
+
+    def validate(self, network: nn.Module, contending_from: float) -> tuple[float, int | None]:
+        predictor = self._predictor(network)
         score = evaluate(self.val, predictor.predict(self.val), self.limits.max_detections).map or 0.0
         if score < contending_from or not self.ood_val:
             return score, None

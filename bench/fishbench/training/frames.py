@@ -42,12 +42,16 @@ class Frames:
     def pixels(self, sample: Sample) -> np.ndarray:
         if (kept := self._kept.get(sample.digest)) is not None:
             return kept
-        pixels = cv2.resize(load_rgb(sample.path), self.size_of(sample), interpolation=cv2.INTER_LINEAR)
+        pixels = resized(load_rgb(sample.path), self.size_of(sample))
         with self._lock:
             if pixels.nbytes <= self._room and sample.digest not in self._kept:
                 self._room -= pixels.nbytes
                 self._kept[sample.digest] = pixels
         return pixels
+
+
+def resized(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    return cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR)
 
 
 def in_batches(

@@ -28,6 +28,9 @@ class Task(Protocol[Item]):
 
     def __len__(self) -> int: ...
 
+    def prepare_epoch(self, network: nn.Module, epoch: int, rng: np.random.Generator, notes: dict[str, Any]) -> None:
+        """Choose the epoch's items. `notes` is kept with the state, for what a resumed run could not work out again."""
+
     def item(self, index: int, rng: np.random.Generator, epoch: int) -> Item: ...
 
     def loss(self, batch: Sequence[Item]) -> dict[str, Tensor]: ...
@@ -62,16 +65,18 @@ def fit(
     """
     stepper = Stepper(task.network, task.loss, schedule.recipe, hardware)
     history: list[Epoch] = []
+    notes: dict[str, Any] = {}
     if (folder / "state.pt").exists():
         saved = _load(folder / "state.pt")
         stepper.load_state_dict(saved)
-        history = [Epoch(**epoch) for epoch in saved["history"]]
+        history, notes = [Epoch(**epoch) for epoch in saved["history"]], saved["notes"]
         del saved
     steps_per_epoch = math.ceil(len(task) / schedule.batch)
 
     with step_bar(stepper.steps, schedule.epochs * steps_per_epoch) as advance:
         while len(history) < schedule.epochs and not has_stalled(history, schedule.patience):
             started, number = time.perf_counter(), len(history) + 1
+            task.prepare_epoch(stepper.average, number, np.random.default_rng([schedule.seed, 0, number]), notes)
             _begin_epoch(task.network, schedule, number)
             sums: dict[str, Tensor] = {}
             for batch in _batches(task, schedule.seed, number, steps_per_epoch, hardware):
@@ -84,7 +89,7 @@ def fit(
             best = max((epoch.val_score for epoch in history), default=0.0)
             score, false_positives = task.validate(stepper.average, best - SCORE_TOLERANCE)
             history.append(Epoch(number, lr, losses, score, false_positives, time.perf_counter() - started))
-            _save_epoch(stepper, history, folder)
+            _save_epoch(stepper, history, notes, folder)
             report_epoch(history[-1], schedule.epochs, task.score_name)
     return history, _load(folder / f"epoch-{contenders(history)[0].number}.pt")
 
@@ -107,12 +112,12 @@ def _batches(task: Task[Item], seed: int, epoch: int, count: int, hardware: Hard
     )
 
 
-def _save_epoch(stepper: Stepper[Item], history: Sequence[Epoch], folder: Path) -> None:
+def _save_epoch(stepper: Stepper[Item], history: Sequence[Epoch], notes: dict[str, Any], folder: Path) -> None:
     """In this order, a kill at any point leaves a state whose contenders are all on disk."""
     needed = {folder / f"epoch-{epoch.number}.pt" for epoch in contenders(history)}
     if (latest := folder / f"epoch-{history[-1].number}.pt") in needed:
         _save(stepper.average.state_dict(), latest)
-    _save(stepper.state_dict() | {"history": [asdict(epoch) for epoch in history]}, folder / "state.pt")
+    _save(stepper.state_dict() | {"history": [asdict(epoch) for epoch in history], "notes": notes}, folder / "state.pt")
     for file in set(folder.iterdir()) - needed - {folder / "state.pt"}:
         file.unlink()
 

@@ -1,7 +1,7 @@
 """Detections for many images, in batches, mapped back to the original pixels."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import cv2
@@ -9,13 +9,13 @@ import numpy as np
 import torch
 
 from fishbench.scoring.found import Found
-from fishbench.training.frames import PADDING, Frames, in_batches
+from fishbench.training.frames import PADDING, Frames, in_batches, resized
 from fishbench.training.hardware import Hardware, is_out_of_memory
 from fishbench_adapters.adapter import Adapter, Detections, Limits
 from fishbench_datasets.masks import encode_mask
 from fishbench_datasets.types import Sample
 
-_STRIDE = 32
+STRIDE = 32
 # A CPU is fastest while a batch's activations fit its cache; a GPU wants large batches.
 _PIXELS_PER_BATCH = {"cpu": 8 * 256 * 256, "mps": 8 * 640 * 640, "cuda": 32 * 640 * 640}
 
@@ -34,9 +34,16 @@ class Predictor:
         self.batch_size = max(_PIXELS_PER_BATCH[hardware.device.type] // frames.imgsz**2, 1)
 
     def predict(self, samples: Sequence[Sample]) -> list[Found]:
+        return self._predict(samples, lambda row: self.frames.pixels(samples[row]))
+
+    def predict_pixels(self, images: Sequence[np.ndarray]) -> list[Found]:
+        samples = [Sample("", "", image.shape[1], image.shape[0]) for image in images]
+        return self._predict(samples, lambda row: resized(images[row], self.frames.size_of(samples[row])))
+
+    def _predict(self, samples: Sequence[Sample], pixels_of: Callable[[int], np.ndarray]) -> list[Found]:
         batches = self._batches(samples)
         found: dict[int, Found] = {}
-        made = in_batches(lambda row: self._padded(samples[row]), batches, self.hardware)
+        made = in_batches(lambda row: self._padded(samples[row], pixels_of(row)), batches, self.hardware)
         for rows, images in zip(batches, made, strict=True):
             for row, detections in zip(rows, self._detect(np.stack(images)), strict=True):
                 found[row] = self._in_original_pixels(detections, samples[row])
@@ -45,7 +52,7 @@ class Predictor:
     def _layout(self, sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The resized image's size, the input's size, and the image's corner in the input."""
         size = np.array(self.frames.size_of(sample))
-        padded = -(-size // _STRIDE) * _STRIDE
+        padded = -(-size // STRIDE) * STRIDE
         return size, padded, (padded - size) // 2
 
     def _batches(self, samples: Sequence[Sample]) -> list[list[int]]:
@@ -56,10 +63,10 @@ class Predictor:
         step = self.batch_size
         return [rows[start : start + step] for rows in by_shape.values() for start in range(0, len(rows), step)]
 
-    def _padded(self, sample: Sample) -> np.ndarray:
+    def _padded(self, sample: Sample, pixels: np.ndarray) -> np.ndarray:
         (width, height), padded, (left, top) = self._layout(sample)
         image = np.full((padded[1], padded[0], 3), PADDING, np.uint8)
-        image[top : top + height, left : left + width] = self.frames.pixels(sample)
+        image[top : top + height, left : left + width] = pixels
         return image
 
     def _detect(self, images: np.ndarray) -> Iterator[Detections]:

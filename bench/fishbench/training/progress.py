@@ -22,4 +22,5 @@ def step_bar(done: int, total: int) -> Iterator[Callable[[], None]]:
 def report_epoch(epoch: Epoch, epochs: int, score_name: str) -> None:
     left = timedelta(seconds=round(epoch.seconds * (epochs - epoch.number)))
     loss = sum(epoch.losses.values())
-    stderr.print(f"epoch {epoch.number}/{epochs}  loss {loss:.3f}  val {score_name} {epoch.val_score:.3f}  {left} left")
+    score = f"  val {score_name} {epoch.val_score:.3f}" if score_name else ""
+    stderr.print(f"epoch {epoch.number}/{epochs}  loss {loss:.3f}{score}  {left} left")

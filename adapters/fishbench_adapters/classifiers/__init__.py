@@ -1,0 +1,1 @@
+"""The image classifiers: a table, and the networks behind it."""

@@ -1,0 +1,1 @@
+"""The classifier track: raw or enhanced underwater image."""

@@ -1,0 +1,1 @@
+"""False positives in the FiftyOne App, and the tags that come back from it."""

@@ -1,0 +1,50 @@
+"""A detector's run: its detections on every tested source, and its scores."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fishbench.runs.folder import Record, slug
+from fishbench.runs.inputs import Inputs
+from fishbench.runs.job import Job
+from fishbench.runs.rescoring import rescored
+from fishbench.runs.tags import REAL_FISH, read_tags
+from fishbench.scoring.found import Found, Predictions
+from fishbench_datasets.types import Sample, fingerprint
+
+
+@dataclass
+class DetectionJob(Job):
+    inputs: Inputs
+
+    def scored(self, record: Record, earlier: Record) -> Record:
+        in_domain = [*self.inputs.split("val"), *self.inputs.split("test")]
+        labelled = self._detect("labelled", in_domain) if in_domain else None
+        sources: dict[str, Record] = {
+            source.name: {
+                "detections": self._detect(source.name, source.samples),
+                "edition": source.edition,
+                "fish_left_out": source.fish_left_out,
+                "mixed": source.name in self.inputs.added,
+            }
+            for source in self.inputs.tested
+        }
+        nothing = Found(np.zeros((0, 4)), np.zeros(0), np.zeros(0, int))
+        for name, pool in self.inputs.offered.items():
+            if not self.folder.pool(name).exists():
+                Predictions(pool, [nothing] * len(pool)).save(self.folder.pool(name))
+        # Testing on other sources adds columns; it takes none away.
+        for name, source in earlier.get("sources", {}).items():
+            if (self.folder.detections / source["detections"]).exists():
+                sources.setdefault(name, source)
+        record = record | {"detections": labelled, "sources": dict(sorted(sources.items()))}
+        return rescored(self.folder, record, read_tags(self.folder.results).marked(REAL_FISH), keep_curves=True)
+
+    def _detect(self, name: str, samples: Sequence[Sample]) -> str:
+        """The name of the file with these images' detections, which is made if it is missing."""
+        parts = (fingerprint(each for each in samples if each.split == split)[:8] for split in ("val", "test"))
+        file = self.folder.detections / f"{slug(name)}-{''.join(parts)}.npz"
+        if not file.exists():
+            Predictions(samples, self.worker.predict(samples, name)).save(file)
+        return file.name
