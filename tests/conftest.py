@@ -68,9 +68,9 @@ def _trained(tmp_path_factory):
     from support.datasets import blob_scenes, lookalike_folder, write_yolo
 
     folder = tmp_path_factory.mktemp("trained")
-    scenes = blob_scenes(["train"] * 16 + ["val"] * 6 + ["test"] * 8)
+    scenes = blob_scenes(["train"] * 48 + ["val"] * 6 + ["test"] * 8)
     scenes[-1].boxes = []  # a fish with no label: an empty frame with a false positive
-    options = {"model": "yolov8n", "weights": "none", "epochs": 30, "imgsz": 64, "batch": 4, "lr": 0.003}
+    options = {"model": "yolov8n", "weights": "none", "epochs": 15, "imgsz": 64, "batch": 4, "lr": 0.002}
     options |= {"data": write_yolo(folder / "tank", scenes), "threshold": 0.2, "device": "cpu"}
     options["ood_source"] = options["ood_test"] = lookalike_folder(folder / "clutter", 120)
     rows = [fishbench.run(**options, ood=ood, results=folder / "results") for ood in (0, 0.25)]

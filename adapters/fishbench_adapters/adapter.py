@@ -1,8 +1,7 @@
 """The interface between the engine and a detector family."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from itertools import pairwise
@@ -84,25 +83,6 @@ class Adapter(ABC):
     @abstractmethod
     def count_classes(cls, state: State) -> int:
         """How many classes a checkpoint of this family predicts."""
-
-    @contextmanager
-    def weighting(self, weights: Sequence[float]) -> Iterator[None]:
-        """Scale each image's class loss, by scaling the gradient of its class logits: no family's loss need know.
-
-        A class layer that scores regions and not images, as in Faster R-CNN, is left as it is.
-        """
-
-        def scale(module: nn.Module, inputs: object, logits: Tensor) -> None:
-            if logits.requires_grad and logits.ndim > 2 and len(logits) == len(weights):
-                factors = logits.new_tensor(weights).view(-1, *[1] * (logits.ndim - 1))
-                logits.register_hook(lambda gradient: gradient * factors)
-
-        with ExitStack() as stack:
-            for name in self.class_layers() if set(weights) != {1} else ():
-                for layer in self.network.get_submodule(name).modules():
-                    if isinstance(layer, nn.Conv2d | nn.Linear):
-                        stack.enter_context(layer.register_forward_hook(scale))
-            yield
 
     def load_backbone(self, donor: nn.Module) -> None:
         """Take the weights of the timm model that the spec names."""

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torchvision.models import get_model
 
@@ -83,5 +84,7 @@ class FasterRcnnAdapter(Adapter):
             features = network.backbone(batch.tensors)
             require_finite(features["pool"])
             proposals, proposal_losses = network.rpn(batch, features, targets)
+            if torch.jit.is_tracing():  # ONNX cannot reshape no regions. This one has no area, so it yields no box.
+                proposals = [torch.cat([each, each.new_zeros(1, 4)]) for each in proposals]
             results, region_losses = network.roi_heads(features, proposals, batch.image_sizes, targets)
         return results, proposal_losses | region_losses

@@ -6,16 +6,12 @@ import subprocess
 
 import numpy as np
 import pytest
-import torch
 
 import fishbench
 from fishbench.runs.inputs import gather_inputs
 from fishbench.runs.settings import Settings
 from fishbench.runs.tags import change_tags, read_tags
 from fishbench.training.negatives import HardNegatives
-from fishbench.training.starting import for_training
-from fishbench_adapters.adapter import Target
-from fishbench_adapters.models import find_model
 from fishbench_datasets.locating import locate
 from fishbench_datasets.ood import read_source
 from support.commands import BENCH, flags, folder_of
@@ -77,33 +73,12 @@ def test_each_epoch_gets_its_count_mostly_of_those_that_fool_the_model():
     assert np.mean([each < 10 for draw in draws for each in draw[1:]]) > 0.95
 
 
-@pytest.mark.parametrize("name", ["yolov8n", "rtmdet-tiny", "ssd-mobilenet"])
-def test_a_weight_scales_one_images_class_loss(name):
-    adapter, _ = for_training(find_model(name), ["fish"], 64, 0, None)
-    nothing = Target(torch.zeros(0, 4), torch.zeros(0).long())
-    images = torch.rand(2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
-    biases = [
-        p
-        for key, p in adapter.network.named_parameters()
-        if key.startswith(tuple(adapter.class_layers())) and p.ndim == 1
-    ]
-
-    def gradient(weights):
-        with adapter.weighting(weights):
-            loss = sum(adapter.loss(images, [nothing] * 2).values())
-        return torch.cat(torch.autograd.grad(loss, biases))
-
-    first, second = gradient([1, 0]), gradient([0, 1])
-    assert first.abs().sum() > 0
-    torch.testing.assert_close(gradient([4, 1]), 4 * first + second)
-
-
 def test_a_repair_keeps_the_class_layers_and_resumes_to_the_same_end(trained, tmp_path):
     before = trained.rows[0]
     options = trained.options | {"weights": folder_of(trained.results, before), "ood": 0.5, "ood_pick": "hard"}
-    options |= {"epochs": 9, "lr": 0.001}
+    options |= {"epochs": 6, "lr": 0.001}
     row = fishbench.run(**options)
-    assert (row["ood_images"], row["ood_pick"]) == (8, "hard") and row["map50"] > before["map50"] - 0.15
+    assert (row["ood_images"], row["ood_pick"]) == (24, "hard") and row["map50"] > before["map50"] - 0.15
     assert row["fpr_clutter"] < before["fpr_clutter"] / 2
     folder = folder_of(trained.results, row)
     assert json.loads((folder / "run.json").read_text())["training"]["new_class_layers"] == []
@@ -113,7 +88,7 @@ def test_a_repair_keeps_the_class_layers_and_resumes_to_the_same_end(trained, tm
 
     options["results"] = tmp_path / "killed"
     with subprocess.Popen([*BENCH, "run", *flags(options)], stderr=subprocess.PIPE) as process:
-        next(line for line in process.stderr if line.startswith(b"epoch 4/"))  # between two rounds of mining
+        next(line for line in process.stderr if line.startswith(b"epoch 3/"))  # between two rounds of mining
         process.kill()
     assert list(tmp_path.rglob("state.pt"))
     assert fishbench.run(**options) | {"train_seconds": 0} == row | {"train_seconds": 0}

@@ -177,10 +177,10 @@ def write_enhanced(folder, scenes):
 
 
 def lookalike_folder(folder, count):
-    """Fish-free images whose dark rectangle is of another colour than a fish."""
-    for index, scene in enumerate(blob_scenes(["x"] * (count + 50))[50:]):
-        pixels = np.asarray(noise(f"lookalike {index}", scene.size)) // 3 + 140
+    """Fish-free images whose dark rectangle differs from a fish only by a stripe."""
+    for index, scene in enumerate(blob_scenes(["x"] * (count + 100))[100:]):
+        pixels = scene.pixels
         _, left, top, right, bottom = scene.boxes[0]
-        pixels[top:bottom, left:right] = (90, 40, 20)
+        pixels[top + 15 : bottom - 15, left:right] = (70, 40, 70)
         save(folder / f"{index}.png", Image.fromarray(pixels))
     return folder

@@ -16,7 +16,7 @@ from torchvision.ops import box_iou
 from fishbench.deploy.media import claimed
 from fishbench.deploy.predicting import scored_classes
 from fishbench.deploy.threshold import deployed_threshold, find_detector, measured_at
-from fishbench.errors import RunFailed, UsageError, require_extra
+from fishbench.errors import BAD_INPUT, RunFailed, UsageError, require_extra
 from fishbench.runs.rescoring import Stored, load_stored
 from fishbench.runs.settings import Place, Settings
 from fishbench.runs.worker import checkpoint_predictor
@@ -63,10 +63,17 @@ def export(
         )
         predictors = {native.name: checkpoint_predictor(native, spec, imgsz, hardware, limits)}
         predictor = predictors["model.onnx"] = checkpoint_predictor(folder.checkpoint, spec, imgsz, hardware, limits)
-        _write_onnx(predictor.adapter, limits, graph := Path(scratch, "model.onnx"))
-        _detect_through(predictor, runtime.InferenceSession(graph, providers=["CPUExecutionProvider"]))
         is_exact = record["device"].startswith("cpu") and record["device"].endswith("float32")
-        checks = {name: _check(name, each, expected, labels, is_exact=is_exact) for name, each in predictors.items()}
+        try:
+            _write_onnx(predictor.adapter, limits, graph := Path(scratch, "model.onnx"))
+            _detect_through(predictor, runtime.InferenceSession(graph, providers=["CPUExecutionProvider"]))
+            checks = {
+                name: _check(name, each, expected, labels, is_exact=is_exact) for name, each in predictors.items()
+            }
+        except (RunFailed, *BAD_INPUT):
+            raise
+        except Exception as error:  # the tracer and the runtime have no common base for their failures
+            raise RunFailed(f"{spec.name} cannot be exported to ONNX: {str(error).strip().splitlines()[0]}") from error
         description = {
             "run": folder.path.name,
             "model": spec.name,

@@ -28,15 +28,16 @@ def serve(runs: list[str], port: int | None, browser: bool) -> None:
         raise UsageError(f"Port {port} is in use. Give another --port, or leave it out.")
     found = [find_run(run, "") for run in runs]
     results = found[0][0].results
+    name = f"fishbench-{uuid.uuid4().hex[:8]}"
     with database() as uri:
         # A database of our own on the server, so that the user's datasets are never seen or tidied away.
-        os.environ.update(FIFTYONE_DATABASE_URI=uri, FIFTYONE_DATABASE_NAME="fishbench", FIFTYONE_DO_NOT_TRACK="true")
+        os.environ.update(FIFTYONE_DATABASE_URI=uri, FIFTYONE_DATABASE_NAME=name, FIFTYONE_DO_NOT_TRACK="true")
         os.environ.update(FIFTYONE_SHOW_PROGRESS_BARS="false", FIFTYONE_LOGGING_LEVEL="ERROR")
         import fiftyone
 
         from fishbench.inspection.views import fill
 
-        dataset = fiftyone.Dataset(f"fishbench-{uuid.uuid4().hex[:8]}")
+        dataset = fiftyone.Dataset("fishbench")
         try:
             first_view = fill(dataset, found, read_tags(results))
             saved = _tags_in(dataset)
@@ -50,8 +51,8 @@ def serve(runs: list[str], port: int | None, browser: bool) -> None:
             _save_changes(saved, _tags_in(dataset), results)
             fiftyone.close_app()
         finally:
-            dataset.delete()
-            fiftyone.core.odm.database._disconnect()
+            fiftyone.core.odm.get_db_client().drop_database(name)
+            fiftyone.core.odm.database._disconnect()  # or its exit handler would wait for a server that has gone
 
 
 def _tags_in(dataset: Any) -> dict[str, set[str]]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import chain, cycle
 from typing import Any
 
 import fiftyone as fo
@@ -19,6 +20,7 @@ from fishbench_datasets.masks import decode_mask
 from fishbench_datasets.types import Outline, Sample
 
 _IN_DOMAIN = "in-domain"
+_TRUTH_COLOUR, _RUN_COLOURS = "#00e676", ("#ff2d95", "#ffd400", "#00c2ff", "#ff7a00")
 
 Run = tuple[RunFolder, Record]
 Images = dict[tuple[str, str], dict[str, Any]]  # the fields of each image, by source and digest
@@ -35,6 +37,11 @@ def fill(dataset: Any, runs: Sequence[Run], tags: Tags) -> Any:
         [fo.Sample(tags=list(tags.by_digest.get(each["sha256"], ())), **each) for each in images.values()], dynamic=True
     )
     dataset.info = {field: record["run"] for field, (_, record) in zip(fields, runs, strict=True)}
+    colours = zip(["ground_truth", *fields], chain([_TRUTH_COLOUR], cycle(_RUN_COLOURS)), strict=False)
+    dataset.app_config.color_scheme = fo.ColorScheme(
+        fields=[{"path": path, "fieldColor": colour} for path, colour in colours]
+    )
+    dataset.save()
     views: dict[str, Any] = {}
     for field in fields:
         own = (_classifier_views if are_classifiers else _detector_views)(dataset, field, fields[0])

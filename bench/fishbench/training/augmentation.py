@@ -24,7 +24,6 @@ class View:
     boxes_xyxy: np.ndarray
     labels: np.ndarray
     instances: np.ndarray | None  # 0 is background and i + 1 is box i
-    weight: float = 1.0  # of its class loss
 
 
 class Augmenter:

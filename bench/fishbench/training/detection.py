@@ -1,9 +1,8 @@
 """Detection as a task for the training loop."""
 
 import copy
-import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -51,8 +50,7 @@ class DetectionTask:
         mosaic = epoch <= self.epochs - min(_EPOCHS_WITHOUT_MOSAIC, self.epochs // 3)
         if index < len(self.augmenter.samples):
             return self.augmenter.view(index, rng, mosaic=mosaic)
-        view = self._mined.view(index - len(self.augmenter.samples), rng, mosaic=mosaic)
-        return replace(view, weight=float(os.environ.get("X_WEIGHT", 1)))
+        return self._mined.view(index - len(self.augmenter.samples), rng, mosaic=mosaic)
 
     def loss(self, batch: Sequence[View]) -> dict[str, Tensor]:
         def placed(array: np.ndarray) -> Tensor:
@@ -65,8 +63,7 @@ class DetectionTask:
             )
             for view in batch
         ]
-        with self.adapter.weighting([view.weight for view in batch]):
-            return self.adapter.loss(images, targets)
+        return self.adapter.loss(images, targets)
 
     def _predictor(self, network: nn.Module) -> Predictor:
         averaged = copy.copy(self.adapter)

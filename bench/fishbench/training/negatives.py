@@ -1,6 +1,5 @@
 """`--ood-pick hard`: each epoch's OOD images are those of the pool that fool the model most."""
 
-import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,8 +7,8 @@ import numpy as np
 from fishbench.training.predictor import Predictor
 from fishbench_datasets.types import Sample
 
-_EPOCHS_PER_ROUND = int(os.environ.get("X_ROUND", 3))
-_SHARPNESS = float(os.environ.get("X_SHARP", 2))
+_EPOCHS_PER_ROUND = 3
+_SHARPNESS = 2  # an image's chance grows with this power of its score
 
 
 class HardNegatives:
