@@ -94,6 +94,7 @@ class Adapter(ABC):
         return file, f"{self.native_constructor()}.load_state_dict(torch.load('{file.name}'))"
 
     def native_constructor(self) -> str:
+        """Code that builds the library's untrained network."""
         return "network"
 
     def current_name(self, stored: str) -> str | None:

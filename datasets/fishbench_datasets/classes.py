@@ -19,6 +19,7 @@ from fishbench_datasets.types import Problem, Sample, class_name
 _RAW = re.compile(r"(raw|input|u45)([-_ ]?(\d+|images?))?|challenging-60")
 _ENHANCED = re.compile(r"(enhanced|reference|gt)([-_ ]?(\d+|images?|results?))?")
 _SNOW = re.compile(r"msrb\d")
+_VERSION_WORDS = {"raw", "input", "in", "src", "original", "orig", "enhanced", "reference", "ref", "gt"}
 _PAIRED_SHARE = 0.9
 _GIVEAWAY_MARGIN = 0.15  # of balanced accuracy, above chance
 
@@ -76,6 +77,14 @@ def read_classes(location: Location) -> ClassSet:
         )
     if missing := set(range(len(classes))) - {example.label for example in examples}:
         raise DataError(f"{location.path}: every {classes[min(missing)]} image is also in another class's folder.")
+    algorithms = [folder for folder, name in names.items() if name == "enhanced" and not _ENHANCED.fullmatch(folder)]
+    causes = [f"{', '.join(sorted(algorithms))} are read as enhancers of raw/. For a class each, rename raw/."] * bool(
+        algorithms
+    )
+    with_raw = {each.scene for each in examples if each.label == 0}
+    if classes == ["raw", "enhanced"] and (alone := sum(each.scene not in with_raw for each in examples)):
+        causes.append(f"{alone} enhanced images match no raw one. If they are versions, name them alike, or they leak.")
+    problems += [Problem(str(location.path), cause) for cause in causes]
     return ClassSet(location.name, tuple(classes), examples, problems)
 
 
@@ -114,13 +123,16 @@ def _folders(sample: Sample) -> list[str]:
 
 
 def _stem(sample: Sample) -> str:
-    return stem_of(sample.name).casefold()
+    """Less the words that only say which version it is, such as raw in 12_raw.jpg."""
+    stem, folders = stem_of(sample.name).casefold(), {class_name(folder) for folder in _folders(sample)}
+    words = [word for word in re.split(r"[-_ .]+", stem) if word.isdecimal() or word not in folders | _VERSION_WORDS]
+    return "_".join(filter(None, words)) or stem
 
 
 def _scene_name(sample: Sample, raw_stems: Collection[str]) -> str:
     """12_clahe.png and clahe_12.png are versions of the raw image 12.jpg."""
     stem = _stem(sample)
-    cuts = [match.start() for match in re.finditer(r"[-_ .]", stem)]
+    cuts = [match.start() for match in re.finditer("_", stem)]
     parts = [stem, *(stem[:cut] for cut in reversed(cuts)), *(stem[cut + 1 :] for cut in cuts)]
     return next((part for part in parts if part in raw_stems), stem)
 

@@ -16,6 +16,7 @@ from fishbench_datasets.places import cache_folder, replacing
 
 _SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".wmv")
 _MIN_FRAMES, _MAX_FRAMES = 300, 3000
+_WHOLE_SHARE = 0.95  # some containers only estimate their frame count
 
 
 def is_video(path: str) -> bool:
@@ -46,9 +47,13 @@ def every_frame(video: str) -> Iterator[tuple[np.ndarray, float]]:
     import cv2
 
     try:
-        with _opened(video) as (capture, _, per_second):
+        with _opened(video) as (capture, total, per_second):
+            decoded = 0
             while (frame := capture.read()[1]) is not None:
                 yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB), per_second
+                decoded += 1
+            if 0 < decoded < _WHOLE_SHARE * total:
+                raise DataError(f"it breaks off after {decoded} of its {total} frames")
     except DataError as error:
         raise DataError(f"{video}: {error}. Replace or remove it.") from error
 

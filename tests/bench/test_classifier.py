@@ -44,6 +44,7 @@ def _read(folder):
     [
         (["raw/{}.png", "enhanced/A/{}.png", "enhanced/B/{}.png"], ("raw", "enhanced"), {"A", "B"}),
         (["SAUD/Raw/{}.png", "SAUD/Enhanced/{}_clahe.png", "SAUD/Enhanced/fusion-{}.png"], ("raw", "enhanced"), set()),
+        (["raw/{}_raw.png", "enhanced/{}_FE.png", "enhanced/GT-{}.png"], ("raw", "enhanced"), set()),
         (["raw-890/{}_img_.png", "reference-890/{}_img_.png"], ("raw", "enhanced"), set()),
         (["upload/U45/U45/{}.png", "upload/FE/{}.png", "upload/RED/{}.png"], ("raw", "enhanced"), {"FE", "RED"}),
         (
@@ -174,6 +175,15 @@ def test_another_set_is_tested_whole_but_for_the_scenes_it_shares(scenes, tmp_pa
     row = fishbench.train_classifier(data=scenes, test_data=other, imgsz=64, results=tmp_path / "results")
     assert (row["test_data"], row["test_scenes"]) == ("other", 7) and row["balanced_accuracy"] > 0.9
 
+    for day in (30, 31):  # two folders with one file name, sorted into one place
+        save(tmp_path / f"day{day}/1.png", murky_scene(day))
+        fishbench.classify(
+            row["run"], tmp_path / f"day{day}", copy=True, out=tmp_path / "out", results=tmp_path / "results"
+        )
+    assert len(list((tmp_path / "out").glob("*/*.png"))) == 2
+    fishbench.train_classifier(data=other, imgsz=64, results=tmp_path / "results")
+    assert [row["group"] for row in fishbench.leaderboard(results=tmp_path / "results")["classifier_summary"]] == [1, 2]
+
 
 def test_a_killed_run_goes_on_to_the_same_scores(scenes, tmp_path):
     command = [
@@ -242,6 +252,7 @@ def test_what_is_frozen_is_computed_once_and_a_full_cache_changes_nothing(scenes
     ("arguments", "message"),
     [
         ("--model alexnet", "Choose from"),
+        ("--imgsz 100", "Try 96"),
         ("--folds 1", "--folds must be"),
         ("--folds 30", "fewer scenes"),
         ("--leave-out nonesuch", "It has: equalise, stretch"),

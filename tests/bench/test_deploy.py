@@ -95,6 +95,7 @@ def test_a_video_is_streamed_and_comes_back_annotated(trained, tmp_path):
         ("{run} {tmp}/bad.mp4", "no frame can be decoded"),
         ("{run} {images} --out {images}/out", "would be written inside"),
         ("{run} {images} --out {tmp}", "already holds other files"),
+        ("{run} {images} --out {images}/..", "holds the input"),
         ("{run} {images} --max-fpr 5", "from 0 to 1"),
         ("{run} {images} --max-fpr 0.1 --threshold 0.5", "not both"),
     ],
@@ -120,3 +121,14 @@ def test_an_export_describes_itself_and_one_that_differs_is_refused(trained, tmp
     shutil.copy(folder_of(trained.results, trained.rows[1]) / "model.safetensors", folder_of(trained.results, row))
     assert main([*command, str(tmp_path / "bad")]) == 1
     assert "reproduces only" in capsys.readouterr().err and not list((tmp_path / "bad").glob("model*"))
+
+
+def test_inputs_of_one_name_get_their_own_output_and_a_broken_off_video_is_named(trained, tmp_path):
+    made = []
+    for day in "ab":
+        (tmp_path / day).mkdir()
+        video = _video(tmp_path / day / "tank.avi", 100)
+        video.write_bytes(video.read_bytes()[: None if day == "a" else video.stat().st_size // 2])
+        made.append(fishbench.predict(trained.rows[0]["run"], video, results=trained.results))
+    assert [each["unreadable"] for each in made] == [[], ["tank.avi"]]
+    assert len(_table(made[0]["folder"], "counts.csv")) == 100 > len(_table(made[1]["folder"], "counts.csv")) > 10

@@ -28,7 +28,7 @@ _COUNT_VIEWS = """
 import json, fiftyone as fo
 dataset = fo.load_dataset("fishbench")
 counts = {name: len(dataset.load_saved_view(name)) for name in dataset.list_saved_views()}
-sums = {name: dataset.match({"source": "in-domain", "part": "test"}).sum(name)
+sums = {name: dataset.match({"source": "in-domain", name.replace("_missed", "_part"): "test"}).sum(name)
         for name in dataset.get_field_schema() if name.endswith("_missed")}
 print(json.dumps(counts | sums | {"tags": dataset.count_sample_tags()}))
 """

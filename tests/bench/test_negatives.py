@@ -92,3 +92,20 @@ def test_a_repair_keeps_the_class_layers_and_resumes_to_the_same_end(trained, tm
         process.kill()
     assert list(tmp_path.rglob("state.pt"))
     assert fishbench.run(**options) | {"train_seconds": 0} == row | {"train_seconds": 0}
+
+
+def test_a_run_that_a_tag_changed_is_not_another_seed(small, tmp_path):
+    options = small | {"model": "yolov8n", "weights": "none", "ood": 0.4, "results": tmp_path}
+    before = fishbench.run(**options)
+    _tag(tmp_path, _parts(small)["pool"][:3], "hard-negative")
+    assert fishbench.run(**options)["run"] != before["run"]
+    assert [row["seeds"] for row in fishbench.leaderboard(results=tmp_path)["summary"]] == [1, 1]
+
+
+def test_what_an_earlier_run_trained_on_is_never_tested(small, tmp_path):
+    options = small | {"model": "yolov8n", "results": tmp_path}
+    first = fishbench.run(**options, weights="none", ood=0.4)
+    del options["ood_source"]  # the folder is now tested whole
+    second = fishbench.run(**options, weights=first["run"])
+    audited = fishbench.audit("yolov8n", second["run"], ood_test=small["ood_test"], results=tmp_path)
+    assert [(row["images_clutter"], row["mixed_clutter"]) for row in (second, audited)] == [(38, True)] * 2

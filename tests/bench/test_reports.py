@@ -42,7 +42,7 @@ def test_the_budgets_threshold_is_the_lowest_that_meets_it(scores, budget):
 @given(st.lists(st.tuples(st.floats(0.001, 1), st.booleans()), max_size=20))
 def test_recall_on_the_grid_is_the_scorers(detections):
     curve = Curve.of(np.array([d[0] for d in detections]), np.array([d[1] for d in detections], bool), 20)
-    shares = Reach.of_fish(curve).shares
+    shares = Reach.of_curve(curve)[0].shares
     assert [shares[at] for at in (0, 249, 999)] == [curve.precision_and_recall(t)[1] for t in (0.001, 0.25, 1.0)]
 
 
@@ -89,9 +89,8 @@ def test_a_threshold_rescores_the_tables_and_regenerating_changes_no_byte(traine
 
 def _setup(name, val_recalls, test_recall):
     def part(recall):
-        return Tradeoff(
-            Reach(np.where(THRESHOLDS <= 0.9, round(1000 * recall), 0), 1000), _images([0.3] * 5 + [0.01] * 95)
-        )
+        fish = Reach(np.where(THRESHOLDS <= 0.9, round(1000 * recall), 0), 1000)
+        return Tradeoff(fish, Reach(4 * fish.counts, 4000), _images([0.3] * 5 + [0.01] * 95))
 
     row = {"model": name, "update": "all", "ood": 0.3, "ood_pick": "random", "ood_source": "coco"}
     curves = {
@@ -108,7 +107,7 @@ def test_the_advice_is_chosen_on_validation_and_knows_its_noise(recalls, verdict
     (good, ours), (lucky, theirs) = _setup("good", recalls, 0.1), _setup("lucky", [0.79, 0.8, 0.81], 1.0)
     text = " ".join(answer(candidates([lucky, good], ours | theirs, 0.04), ours | theirs, 0.04))
     assert "use good with 30% OOD images from coco, at threshold 0.301" in text and verdict in text
-    assert "finds 10%" in text and "too few" not in text
+    assert "finds 10%" in text and "25% of its boxes" in text and "best-F1" in text and "too few" not in text
     assert "too few" in " ".join(answer(candidates([good], ours, 0.01), ours, 0.01))
 
 

@@ -65,6 +65,8 @@ def test_a_run_is_known_by_content_and_not_by_names(options, tmp_path):
     first = fishbench.run(**options)["run"]
     moved = shutil.copytree(options["data"], tmp_path / "moved")
     assert fishbench.run(**options | {"data": moved, "model": "YOLOv8N", "lr": 0.001})["run"] == first
+    stored = Predictions.load(next(options["results"].rglob("labelled*.npz")))
+    assert all(Path(path).is_relative_to(moved) for path in stored.paths())
     (moved / "labels/train/train0.txt").write_text("0 0.5 0.5 0.2 0.2")
     others = {fishbench.run(**options | change)["run"] for change in ({"data": moved}, {"seed": 1})}
     assert len(others - {first}) == 2

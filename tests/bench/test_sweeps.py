@@ -40,6 +40,7 @@ def test_the_presets_are_the_studys_grids():
         ('models = ["a"]\nepochs = "many"', "--epochs must be"),
         ("models = [3]", "--model must be text"),
         ('models = ["a"]\ndata = 3', "a name or a path"),
+        ('models = ["a"]\nweights = ["none", "backbone"]', "a name or a path"),
         ('models = ["a"]\nseeds = []', "seeds is empty"),
         ('models = ["a"]\nseeds = [1]\nseed = 2', "repeats"),
         ('[sweep]\nmodels = ["a"]', "is flat"),
@@ -85,6 +86,18 @@ def test_every_run_is_tested_on_the_same_part_of_every_folder(plan, small, tmp_p
     sources = [small["ood_source"], noise_folder(tmp_path / "other", 30)]
     runs = fishbench.sweep(plan, sources=sources, ood_test=sources, results=tmp_path / "results")["runs"]
     assert len(runs) == 3 and len({(run["images_clutter"], run["images_other"]) for run in runs}) == 1
+
+
+def test_one_run_is_tested_on_what_each_plan_asks(plan, small, tmp_path):
+    own = noise_folder(tmp_path / "own", 5)
+    (tmp_path / "b.toml").write_text(
+        plan.read_text().replace(f'ood_test = "{small["ood_test"]}"', f'ood_test = "{own}"')
+    )
+    [row] = fishbench.sweep([plan, tmp_path / "b.toml"], ood=0, results=tmp_path / "results")["runs"]
+    assert row["images_own"] == 5 and row["images_clutter"]
+    assert not fishbench.sweep(plan, device="cuda:7", address="127.0.0.1:1", dry_run=True, results=own.parent)[
+        "failures"
+    ]
 
 
 def _same_as_left_alone(plan, results, tmp_path):

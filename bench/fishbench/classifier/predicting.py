@@ -1,9 +1,12 @@
 """`bench classify predict`, and a trained classifier for use inside a pipeline."""
 
+import filecmp
 import os
 import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import chain, count
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -77,10 +80,7 @@ def classify(
                 label = model.classes[chances.argmax()]
                 counts[label] += 1
                 if copy and frame.number is None:
-                    with replacing(folder / label / frame.name) as draft:
-                        shutil.copyfile(frame.path, draft)
-                    for other in set(model.classes) - {label}:  # left by an earlier call, before the image changed
-                        (folder / other / frame.name).unlink(missing_ok=True)
+                    _copy(Path(frame.path), folder / label / frame.name)
                 row = {"file": frame.name, "frame": frame.number, "label": label, "probability": float(chances.max())}
                 yield row | dict(zip(columns, chances.tolist(), strict=True))
 
@@ -93,3 +93,11 @@ def classify(
         "unreadable": media.unreadable,
         "csv": str(folder / "labels.csv"),
     }
+
+
+def _copy(source: Path, target: Path) -> None:
+    """Never over another image: several folders may be sorted into one."""
+    numbered = (target.with_stem(f"{target.stem}-{number}") for number in count(2))
+    free = next(each for each in chain([target], numbered) if not each.exists() or filecmp.cmp(source, each, False))
+    with replacing(free) as draft:
+        shutil.copyfile(source, draft)

@@ -77,7 +77,7 @@ def predict(**options: Any) -> Outcome:
 
 
 def _unreadable(result: dict[str, Any]) -> str:
-    return f"\nUnreadable, so with no rows: {len(result['unreadable'])} files." if result["unreadable"] else ""
+    return f"\n{len(result['unreadable'])} files could not be read to their end." if result["unreadable"] else ""
 
 
 def export(**options: Any) -> Outcome:

@@ -1,5 +1,6 @@
 """An image, a folder or a video as a stream of frames, in constant memory."""
 
+import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -43,9 +44,11 @@ class Media:
             raise DataError(f"{self.path}: {cause}. Give an image, a video or a folder of them.")
 
     def __iter__(self) -> Iterator[Frame]:
-        """An unreadable file is reported and gets no row: it must not pass for one with no fish."""
+        """What cannot be read is reported and gets no row: it must not pass for one with no fish."""
+        unread = 0
         for file in self.files:
             name = os.path.relpath(file, self.root).replace(os.sep, "/")
+            number = None
             try:
                 if is_video(file):
                     for number, (pixels, per_second) in enumerate(every_frame(file)):
@@ -54,7 +57,8 @@ class Media:
                     yield Frame(file, name, load_rgb(file))
             except DataError as error:
                 self.unreadable.append(name)
-                if len(self.unreadable) == len(self.files):
+                unread += number is None
+                if unread == len(self.files):
                     raise
                 stderr.print(f"Note: {error}")
 
@@ -66,11 +70,13 @@ def in_chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
 
 
 def output_folder(out: Place | None, run: RunFolder, media: Media) -> Path:
-    folder = (
-        Path(out).expanduser() if out else run.results / "predictions" / run.path.name / slug(media.path.resolve().name)
-    )
-    if folder.resolve().is_relative_to(media.path.resolve()):
+    source = media.path.resolve()
+    name = f"{slug(source.name)}-{hashlib.sha256(os.fsencode(source)).hexdigest()[:6]}"  # many are called images
+    folder = Path(out).expanduser() if out else run.results / "predictions" / run.path.name / name
+    if folder.resolve().is_relative_to(source):
         raise UsageError(f"The output would be written inside {media.path}. Give --out a folder outside it.")
+    if source.is_relative_to(folder.resolve()):
+        raise UsageError(f"{folder} holds the input. Give --out a new or empty folder.")
     return claimed(folder)
 
 

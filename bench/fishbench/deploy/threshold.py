@@ -40,7 +40,8 @@ def deployed_threshold(
     if not val.fooled.can_support(budget):
         stderr.print(f"Note: {too_few(val.fooled.total, budget)}")
     how = f"the lowest with a false fish in at most {100 * budget:g}% of {val.fooled.total} validation images"
-    return float(THRESHOLDS[at]), how + (f", where recall is {val.fish.shares[at]:.0%}" if val.fish.total else "")
+    on_frames = f", where recall is {val.fish.shares[at]:.0%} and precision {val.precision[at]:.0%}"
+    return float(THRESHOLDS[at]), how + on_frames * bool(val.fish.total)
 
 
 def measured_at(threshold: float, folder: RunFolder, record: Record) -> dict[str, Any]:

@@ -31,7 +31,12 @@ def inspect(
             raise UsageError(f"{folder.path.name} has lost its detections. The same `bench run` makes them again.")
     if not find_spec("fiftyone"):
         require_extra("fiftyone", "inspect")
-    request = {"runs": list(dict.fromkeys(str(folder.path) for folder, _ in found)), "browser": browser}
+    home = found[0][0].results
+    request = {
+        "results": str(home),
+        "runs": list(dict.fromkeys(str(folder.path) for folder, _ in found)),
+        "browser": browser,
+    }
     command = [sys.executable, "-m", "fishbench.inspection.viewer"]
     command.append(json.dumps(request | {"port": port and checked_number("port", port)}))
     # It stops when its input closes, which also happens if this process is killed. Ctrl-C reaches only this one.
@@ -46,5 +51,4 @@ def inspect(
         complaint = viewer.communicate()[0].strip()
     if viewer.returncode:
         raise UsageError(complaint) if complaint else RunFailed("The FiftyOne App stopped unexpectedly.")
-    home = found[0][0].results
     return {"tags": str(tags_file(home)), "tagged": len(read_tags(home).by_digest)}

@@ -7,7 +7,6 @@ import threading
 import uuid
 import webbrowser
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from fishbench.console import stderr
@@ -15,19 +14,19 @@ from fishbench.errors import BAD_INPUT, UsageError, explain
 from fishbench.inspection.database import LOOPBACK, database, free_port
 from fishbench.reporting.leaderboard import write_leaderboard
 from fishbench.runs.records import find_run
+from fishbench.runs.settings import Place
 from fishbench.runs.tags import HARD_NEGATIVE, REAL_FISH, change_tags, read_tags
 
 _USUAL_PORT = 5151
 _SECONDS_BETWEEN_SAVES = 1.0
 
 
-def serve(runs: list[str], port: int | None, browser: bool) -> None:
+def serve(runs: list[str], results: Place, port: int | None, browser: bool) -> None:
     stopped = threading.Event()
     threading.Thread(target=lambda: (os.read(0, 1), stopped.set()), daemon=True).start()  # type: ignore[func-returns-value]
     if port and free_port(port) != port:
         raise UsageError(f"Port {port} is in use. Give another --port, or leave it out.")
-    found = [find_run(run, "") for run in runs]
-    results = found[0][0].results
+    found = [find_run(run, results) for run in runs]
     name = f"fishbench-{uuid.uuid4().hex[:8]}"
     with database() as uri:
         # A database of our own on the server, so that the user's datasets are never seen or tidied away.
@@ -67,7 +66,7 @@ def _tags_in(dataset: Any) -> dict[str, set[str]]:
     return tags
 
 
-def _save_changes(before: Mapping[str, set[str]], now: dict[str, set[str]], results: Path) -> dict[str, set[str]]:
+def _save_changes(before: Mapping[str, set[str]], now: dict[str, set[str]], results: Place) -> dict[str, set[str]]:
     if now != before:
         added = {digest: tags - before.get(digest, set()) for digest, tags in now.items()}
         removed = {digest: tags - now.get(digest, set()) for digest, tags in before.items()}

@@ -59,8 +59,8 @@ def field_name(record: Record) -> str:
 
 
 def _detector_views(dataset: Any, field: str, first: str) -> dict[str, Any]:
-    false, missed, top = (F(f"{field}_{each}") for each in ("false", "missed", "top"))
-    test = dataset.match((F("part") == "test") & (false != None))  # noqa: E711 - FiftyOne's own expression
+    part, false, missed = (F(f"{field}_{each}") for each in ("part", "false", "missed"))
+    test = dataset.match(part == "test")
     frames = test.match(F("source") == _IN_DOMAIN)
     ood = test.match(F("source") != _IN_DOMAIN).match_tags(REAL_FISH, bool=False)
     fooled = ood.match(false > 0).sort_by(f"{field}_top", reverse=True)
@@ -74,11 +74,11 @@ def _detector_views(dataset: Any, field: str, first: str) -> dict[str, Any]:
         "False boxes as patches": counted.filter_labels(field, F("outcome") == "false")
         .to_patches(field)
         .sort_by(f"{field}.confidence", reverse=True),
-        "Validation false positives": dataset.match((F("part") == "val") & (F("source") != _IN_DOMAIN) & (top > 0)),
-        "Training pool": dataset.match(F("part") == "pool"),
+        "Validation false positives": dataset.match((part == "val") & (F("source") != _IN_DOMAIN) & (false > 0)),
+        "Training pool": dataset.match(part == "pool"),
     }
     if field != first:
-        both, before = counted.exists(f"{first}_false"), F(f"{first}_false") + F(f"{first}_missed")
+        both, before = counted.match(F(f"{first}_part") == "test"), F(f"{first}_false") + F(f"{first}_missed")
         views[f"Fixed since {first}"] = both.match(false + missed < before)
         views[f"Broken since {first}"] = both.match(false + missed > before)
     return views
@@ -112,7 +112,7 @@ def _add_detector(images: Images, field: str, folder: RunFolder, record: Record)
         verdicts, misses = evaluate(every.samples, kept, settings["max_det"]).outcomes()
         outcomes, missed = iter(verdicts), iter(misses)
         for sample, found in zip(every.samples, kept, strict=True):
-            image = _image(images, source, sample)
+            image = _image(images, source, sample, field)
             truth = image.setdefault(
                 "ground_truth", _boxes(sample, sample.boxes_xyxy, sample.labels, sample.outlines, classes)
             )
@@ -125,19 +125,20 @@ def _add_detector(images: Images, field: str, folder: RunFolder, record: Record)
     for source in record["sources"]:
         if folder.pool(source).exists():
             for sample in load_detections(folder, folder.pool(source).name).samples:
-                _image(images, source, sample)
+                _image(images, source, sample, field)
 
 
-def _image(images: Images, source: str, sample: Sample) -> dict[str, Any]:
+def _image(images: Images, source: str, sample: Sample, field: str) -> dict[str, Any]:
     key = source, sample.digest if source != _IN_DOMAIN else sample.path
     known = {
         "filepath": sample.path,
         "sha256": sample.digest,
         "source": source,
-        "part": sample.split,
         "fish": len(sample.labels),
     }
-    return images.setdefault(key, known | {"metadata": fo.ImageMetadata(width=sample.width, height=sample.height)})
+    image = images.setdefault(key, known | {"metadata": fo.ImageMetadata(width=sample.width, height=sample.height)})
+    image.setdefault(f"{field}_part", sample.split)  # a folder may be divided in one run and tested whole in another
+    return image
 
 
 def _judge(image: dict[str, Any], field: str, found: Found, outcomes: Sequence[str]) -> None:

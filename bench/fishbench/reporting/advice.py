@@ -12,6 +12,8 @@ from fishbench.scoring.tradeoff import THRESHOLDS, Tradeoff
 
 Tradeoffs = Mapping[str, Mapping[str, Tradeoff]]  # by run, then by part
 
+_USEFUL_PRECISION = 0.5
+
 
 @dataclass(frozen=True)
 class Deployed:
@@ -21,6 +23,7 @@ class Deployed:
     threshold: float
     val_recall: float
     test_recall: float
+    test_precision: float
     test_rate: float
 
 
@@ -63,12 +66,18 @@ def answer(ranked: Sequence[Candidate], tradeoffs: Tradeoffs, budget: float) -> 
         f"For {within}, use {describe(first.setup.rows[0])}, at threshold {chosen.threshold:g}.",
         f"That is the run {chosen.run}. It was chosen on validation data, where it finds {chosen.val_recall:.0%} of "
         f"the fish. On the test images, which chose nothing, it finds {chosen.test_recall:.0%} and sees a false fish "
-        f"in {chosen.test_rate:.1%}.",
+        f"in {chosen.test_rate:.1%}; {chosen.test_precision:.0%} of its boxes on the test frames are real fish.",
     ]
+    val = tradeoffs[chosen.run]["val"]
+    if val.precision[val.fooled.first_within(budget)] < _USEFUL_PRECISION:
+        sentences.append(
+            "This threshold spends the whole budget on recall, so most boxes on your own frames are false. For "
+            "counting fish, use the best-F1 threshold if it is higher: `bench predict` does with no --max-fpr."
+        )
     if len(ranked) > 1:
         sentences.append(_lead(first, ranked[1]))
-    if not (fooled := tradeoffs[chosen.run]["val"].fooled).can_support(budget):
-        sentences.append(too_few(fooled.total, budget))
+    if not val.fooled.can_support(budget):
+        sentences.append(too_few(val.fooled.total, budget))
     return sentences
 
 
@@ -113,5 +122,9 @@ def _deployed(run: str, parts: Mapping[str, Tradeoff], budget: float) -> Deploye
     val, test = parts["val"], parts["test"]
     at = val.fooled.first_within(budget)
     return Deployed(
-        run, *(float(each[at]) for each in (THRESHOLDS, val.fish.shares, test.fish.shares, test.fooled.shares))
+        run,
+        *(
+            float(each[at])
+            for each in (THRESHOLDS, val.fish.shares, test.fish.shares, test.precision, test.fooled.shares)
+        ),
     )

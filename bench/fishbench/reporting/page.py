@@ -101,7 +101,7 @@ def _detectors(setups: Sequence[Setup], number: int, runs: Runs, budget: float, 
     blocks = [
         Block(
             "The choices",
-            "By mean validation recall within the budget. The last three columns are for the setup's best seed.",
+            "By mean validation recall within the budget. The last four columns are for the setup's best seed.",
             table=tables.candidate_table(ranked),
         ),
         Block(

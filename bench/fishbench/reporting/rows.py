@@ -26,7 +26,8 @@ def row_of(record: Record) -> dict[str, Any]:
     if is_classifier(record):
         return _classifier_row(record)
     data, training = record["data"], record.get("training") or {}
-    added = record.get("ood", {}).get("added", {})
+    ood = record.get("ood", {})
+    added, mixed = ood.get("added", {}), [ood.get("fingerprints", {}).get("val"), ood.get("tags")]
     row = dict.fromkeys(LEADING_COLUMNS) | {
         key: value for key, value in record["settings"].items() if key in LEADING_COLUMNS
     }
@@ -56,13 +57,15 @@ def row_of(record: Record) -> dict[str, Any]:
         "chosen_epoch": training.get("chosen_epoch"),
         "val_map": training.get("val_map"),
         "trainable_parameters": training.get("trainable_parameters"),
-        "setup": _setup(record, [data.get("fingerprints"), sorted(added), record.get("labels")]),
+        "setup": _setup(record, [data.get("fingerprints"), sorted(added), mixed, record.get("labels")]),
         "error": record.get("error"),
     }
 
 
 def _classifier_row(record: Record) -> dict[str, Any]:
     data = record["data"]
+    is_one_split = not record["settings"]["folds"] and data["fingerprint"] == data["test_fingerprint"]
+    share = record["recipe"]["test_share"] if is_one_split else 1
     row = dict.fromkeys(CLASSIFIER_COLUMNS) | record["settings"] | record.get("scores", {})
     return row | {
         "run": record["run"],
@@ -73,7 +76,7 @@ def _classifier_row(record: Record) -> dict[str, Any]:
         "device": record.get("device"),
         "weights": record["weights"]["label"],
         "classes": "+".join(data["classes"]),
-        "test_fingerprint": data["test_fingerprint"],
+        "test_fingerprint": _digest([data["fingerprint"], data["test_fingerprint"], share]),
         "setup": _setup(record, data["fingerprint"]),
         "error": record.get("error"),
     }
@@ -82,5 +85,8 @@ def _classifier_row(record: Record) -> dict[str, Any]:
 def _setup(record: Record, trained_on: object) -> str:
     """The same for runs that differ only in their seed."""
     settings = {key: value for key, value in record["settings"].items() if key not in ("seed", "threshold")}
-    parts = [settings, record.get("recipe"), record["weights"]["source"], trained_on]
+    return _digest([settings, record.get("recipe"), record["weights"]["source"], trained_on])
+
+
+def _digest(parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:10]

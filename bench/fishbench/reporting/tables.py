@@ -28,11 +28,13 @@ def candidate_table(ranked: Sequence[Candidate]) -> Table:
             f"{each.val_recall:.1%}",
             f"{each.best.threshold:g}",
             f"{each.best.test_recall:.1%}",
+            f"{each.best.test_precision:.1%}",
             f"{each.best.test_rate:.1%}",
         ]
         for each in ranked[:_CANDIDATES_SHOWN]
     ]
-    return [["Setup", "Training", "Seeds", "Validation recall", "Threshold", "Test recall", "Test rate"], *rows]
+    tested = ["Test recall", "Test precision", "Test rate"]
+    return [["Setup", "Training", "Seeds", "Validation recall", "Threshold", *tested], *rows]
 
 
 def source_table(lines: Sequence[Series]) -> Table:

@@ -34,7 +34,7 @@ def audit(model: str, weights: Place, **options: Any) -> dict[str, Any]:
     checkpoint = read_checkpoint(file)
     trained_at = checkpoint.imgsz and -(-checkpoint.imgsz // 32) * 32
     settings = replace(requested, imgsz=requested.imgsz or trained_at).completed_for(spec)
-    inputs = gather_inputs(settings, masks=spec.masks, training=False)
+    inputs = gather_inputs(settings, masks=spec.masks, training=False, seen=resolved.trained_on())
     names = classes_of(spec, checkpoint)
     labels = _labels(names, inputs, as_list(settings.classes), checkpoint)
 

@@ -8,7 +8,7 @@ import numpy as np
 from fishbench.runs.folder import Record, slug
 from fishbench.runs.inputs import Inputs
 from fishbench.runs.job import Job
-from fishbench.runs.rescoring import rescored
+from fishbench.runs.rescoring import load_detections, rescored
 from fishbench.runs.tags import REAL_FISH, read_tags
 from fishbench.scoring.found import Found, Predictions
 from fishbench_datasets.types import Sample, fingerprint
@@ -26,14 +26,13 @@ class DetectionJob(Job):
                 "detections": self._detect(source.name, source.samples),
                 "edition": source.edition,
                 "fish_left_out": source.fish_left_out,
-                "mixed": source.name in self.inputs.added,
+                "mixed": source.name in (*self.inputs.added, *self.inputs.inherited),
             }
             for source in self.inputs.tested
         }
         nothing = Found(np.zeros((0, 4)), np.zeros(0), np.zeros(0, int))
         for name, pool in self.inputs.offered.items():
-            if not self.folder.pool(name).exists():
-                Predictions(pool, [nothing] * len(pool)).save(self.folder.pool(name))
+            Predictions(pool, [nothing] * len(pool)).save(self.folder.pool(name))
         # Testing on other sources adds columns; it takes none away.
         for name, source in earlier.get("sources", {}).items():
             if (self.folder.detections / source["detections"]).exists():
@@ -47,4 +46,8 @@ class DetectionJob(Job):
         file = self.folder.detections / f"{slug(name)}-{''.join(parts)}.npz"
         if not file.exists():
             Predictions(samples, self.worker.predict(samples, name)).save(file)
+        elif (stored := load_detections(self.folder, file.name)).paths() != {each.path for each in samples}:
+            # The data has moved, and `inspect`, `report` and `export` need to find its images.
+            found = {each.digest: boxes for each, boxes in zip(stored.samples, stored.found, strict=True)}
+            Predictions(samples, [found[each.digest] for each in samples]).save(file)
         return file.name

@@ -20,6 +20,7 @@ from fishbench_datasets.places import replacing
 FORMAT_VERSION = 1
 CHECKPOINT = "model.safetensors"
 RECORD = "run.json"
+TRAIN_IMAGES = "train-images.csv"
 
 Record = dict[str, Any]
 
@@ -33,7 +34,8 @@ def slug(text: str) -> str:
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, results: Place = ".") -> None:
+        """`results` serves a folder that was copied out of its own."""
         self.path = path
         self.checkpoint = path / CHECKPOINT
         self.resume = path / "resume"
@@ -41,7 +43,7 @@ class RunFolder:
         self.curves = path / "curves.json"
         self.answers = self.detections / "answers.json"  # a classifier's
         self.history = path / "history.csv"
-        self.results = path.parent.parent
+        self.results = path.parent.parent if path.parent.name == "runs" else Path(results).expanduser()
 
     @classmethod
     def named(cls, results: Place, words: Sequence[str], identity: Mapping[str, Any]) -> "RunFolder":

@@ -1,6 +1,6 @@
 """The images of a run: which it trains on, which choose its checkpoint, and which it is tested on."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,8 @@ class Inputs:
     always: Sequence[Sample] = ()  # the added images that are tagged as hard negatives
     pools: dict[str, list[Sample]] = field(default_factory=dict)  # what else --ood-pick hard chooses from
     offered: dict[str, list[Sample]] = field(default_factory=dict)  # pool images that a user can look through and tag
+    tagged: Sequence[str] = ()  # tags that shaped what could be trained or validated on
+    inherited: Sequence[str] = ()  # the tested sources whose images the starting run trained on
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -91,7 +93,10 @@ class Reader:
         return self._partitions[key]
 
 
-def gather_inputs(settings: Settings, *, masks: bool, training: bool, reader: Reader | None = None) -> Inputs:
+def gather_inputs(
+    settings: Settings, *, masks: bool, training: bool, reader: Reader | None = None, seen: Collection[str] = ()
+) -> Inputs:
+    """`seen` holds the digests of the images that the starting weights were trained on."""
     reader, tags = reader or Reader(), read_tags(settings.results)
     data = [locate(typed) for typed in as_list(settings.data)]
     mixable = [locate(typed) for typed in as_list(settings.ood_source) if settings.ood or typed not in NAMED_SOURCES]
@@ -121,7 +126,7 @@ def gather_inputs(settings: Settings, *, masks: bool, training: bool, reader: Re
     ood_val = [sample for source in mixed for sample in source.part("val")]
 
     trained = {sample.digest for samples in (*added.values(), *pools.values()) for sample in samples}
-    used = trained | {sample.digest for sample in ood_val}
+    used = trained | {sample.digest for sample in ood_val} | set(seen)
     tested, offered = [], {}
     for path, location in _distinct(testable).items():
         is_divided = location.is_named or path in divided
@@ -130,7 +135,10 @@ def gather_inputs(settings: Settings, *, masks: bool, training: bool, reader: Re
             offered[tested[-1].name] = [each for at, each in enumerate(pool) if at < _OFFERED or each.digest in trained]
         if not tested[-1].part("test"):
             raise DataError(f"{location.path}: no image is left to test on. Give a larger fish-free folder.")
-    return Inputs(split, tested, added, ood_val, always, pools, offered)
+    trainable = {each.digest for path in _distinct(mixable) for each in sources[path].samples if each.split != "test"}
+    tagged = [*(tags.marked(REAL_FISH) & trainable), *(f"+{each.digest}" for each in always)] if count else []
+    inherited = [source.name for source in sources.values() if any(each.digest in seen for each in source.samples)]
+    return Inputs(split, tested, added, ood_val, always, pools, offered, tagged, inherited)
 
 
 def refuse_writing_inside(locations: Sequence[Location], results: Place) -> None:

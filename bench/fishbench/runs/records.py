@@ -1,5 +1,6 @@
 """The records of a results folder, kept up to date with its tags."""
 
+import os
 from collections.abc import Collection
 from pathlib import Path
 
@@ -38,7 +39,7 @@ def find_run(typed: Place, results: Place) -> tuple[RunFolder, Record]:
         raise UsageError(f"{typed}: no such run in {runs}. `bench leaderboard` lists them; check --results too.")
     if len(matches) > 1:
         raise UsageError(f"{typed} could be {matches[0].name} or {matches[1].name}. Give more of its name.")
-    folder = RunFolder(matches[0].resolve())
+    folder = RunFolder(Path(os.path.abspath(matches[0])), results)
     record = folder.read_record() or {}
     if record["status"] != "done" or not folder.checkpoint.exists():
         state = "has only its record here" if record["status"] == "done" else "has not finished"

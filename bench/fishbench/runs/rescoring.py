@@ -42,8 +42,8 @@ def load_stored(folder: RunFolder, record: Record) -> Stored:
     )
 
 
-def tags_stamp(real_fish: Collection[str]) -> str | None:
-    return hashlib.sha256("".join(sorted(real_fish)).encode()).hexdigest()[:16] if real_fish else None
+def tags_stamp(digests: Collection[str]) -> str | None:
+    return hashlib.sha256("".join(sorted(digests)).encode()).hexdigest()[:16] if digests else None
 
 
 def rescored(folder: RunFolder, record: Record, real_fish: Collection[str], *, keep_curves: bool = False) -> Record:
@@ -70,10 +70,11 @@ def rescored(folder: RunFolder, record: Record, real_fish: Collection[str], *, k
 
 
 def _curves(labelled: Predictions | None, sources: dict[str, Predictions], part: str, cap: int) -> dict[str, Any]:
-    has_frames = labelled and labelled.samples
-    fish = Reach.of_fish(evaluate(labelled.samples, labelled.found, cap).curve) if labelled and has_frames else None
+    fish = boxes = Reach.pooled([])
+    if labelled and labelled.samples:
+        fish, boxes = Reach.of_curve(evaluate(labelled.samples, labelled.found, cap).curve)
     fooled = Reach.pooled([Reach.of_images(found.split(part)) for found in sources.values()])
-    return {"fish": (fish or Reach.pooled([])).packed(), "fooled": fooled.packed()}
+    return {"fish": fish.packed(), "boxes": boxes.packed(), "fooled": fooled.packed()}
 
 
 def read_tradeoffs(folder: RunFolder) -> dict[str, Tradeoff] | None:
@@ -81,7 +82,7 @@ def read_tradeoffs(folder: RunFolder) -> dict[str, Tradeoff] | None:
     try:
         stored = json.loads(folder.curves.read_bytes())
         return {
-            part: Tradeoff(Reach.unpacked(stored[part]["fish"]), Reach.unpacked(stored[part]["fooled"]))
+            part: Tradeoff(**{name: Reach.unpacked(each) for name, each in stored[part].items()})
             for part in ("val", "test")
         }
     except FileNotFoundError:

@@ -6,6 +6,7 @@ from typing import Any
 from fishbench.runs.detection_job import DetectionJob
 from fishbench.runs.folder import RunFolder
 from fishbench.runs.inputs import Reader, gather_inputs
+from fishbench.runs.rescoring import tags_stamp
 from fishbench.runs.settings import Settings
 from fishbench.runs.weights import resolve_weights
 from fishbench_adapters.models import find_model
@@ -42,7 +43,7 @@ def prepare(reader: Reader, model: str, **options: Any) -> DetectionJob:
     spec = find_model(model)
     settings = requested.completed_for(spec)
     weights = resolve_weights(settings, spec)
-    inputs = gather_inputs(settings, masks=spec.masks, training=True, reader=reader)
+    inputs = gather_inputs(settings, masks=spec.masks, training=True, reader=reader, seen=weights.trained_on())
 
     data = inputs.describe()
     fixed = {name: getattr(settings, name) for name in _DETERMINING} | {"max_det": settings.max_det or inputs.cap()}
@@ -66,7 +67,11 @@ def prepare(reader: Reader, model: str, **options: Any) -> DetectionJob:
         "masks": spec.masks,
         "weights": weights.describe(),
         "data": data,
-        "ood": {"added": {name: len(samples) for name, samples in inputs.added.items()}, "fingerprints": ood_images},
+        "ood": {
+            "added": {name: len(samples) for name, samples in inputs.added.items()},
+            "fingerprints": ood_images,
+            "tags": tags_stamp(inputs.tagged),
+        },
     }
 
     def make_worker() -> object:

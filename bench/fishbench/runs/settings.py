@@ -69,8 +69,6 @@ class Settings:
         if isinstance(self.ood, Real) and 1 < self.ood <= 100:
             raise UsageError(f"--ood is a fraction from 0 to 1. For {self.ood:g}%, write --ood {self.ood / 100:g}.")
         check_fields(self, {"update": UPDATES, "ood_pick": OOD_PICKS})
-        if self.imgsz and self.imgsz % 32:
-            raise UsageError(f"--imgsz must be a multiple of 32. Try {round(self.imgsz / 32) * 32}.")
 
     def completed_for(self, spec: ModelSpec) -> "Settings":
         """The same request with the model's own defaults filled in."""
@@ -92,6 +90,8 @@ def check_fields(settings: Any, choices: Mapping[str, Sequence[str]]) -> None:
             raise UsageError(f"{flag} must be {'true or false' if each.type is bool else 'text'}, not {value!r}.")
         if name in _RANGES:
             object.__setattr__(settings, name, checked_number(name, value))
+    if settings.imgsz and settings.imgsz % 32:
+        raise UsageError(f"--imgsz must be a multiple of 32. Try {round(settings.imgsz / 32) * 32}.")
 
 
 def checked_number(name: str, value: Any) -> float:

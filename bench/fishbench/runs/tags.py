@@ -45,6 +45,7 @@ def read_tags(results: Place) -> Tags:
 def change_tags(results: Place, added: Mapping[str, Collection[str]], removed: Mapping[str, Collection[str]]) -> None:
     """Changes, not whole lists, so that two people who tag at once lose nothing."""
     file = tags_file(results)
+    file.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(file.with_name(".tags.lock")):
         stored = read_tags(results).by_digest
         merged = {

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from fishbench.console import stderr
 from fishbench.errors import UsageError
-from fishbench.runs.folder import RunFolder, write_table
+from fishbench.runs.folder import TRAIN_IMAGES, RunFolder, write_table
 from fishbench.runs.inputs import Inputs
 from fishbench.runs.settings import Settings
 from fishbench.runs.weights import Weights, alternatives, checkpoint_file
@@ -107,7 +107,9 @@ class TrainingWorker(CheckpointWorker):
         rows = [
             {"source": name, "name": each.name, "sha256": each.digest} for name, part in groups.items() for each in part
         ]
-        write_table(self.folder.path / "train-images.csv", list(rows[0]), rows)
+        earlier = self.weights.trained_on() - {row["sha256"] for row in rows}
+        rows += [{"source": "starting weights", "name": "", "sha256": digest} for digest in sorted(earlier)]
+        write_table(self.folder.path / TRAIN_IMAGES, list(rows[0]), rows)
 
     def _write_history(self, history: Sequence[Epoch]) -> None:
         rows = [

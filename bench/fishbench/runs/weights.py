@@ -1,5 +1,6 @@
 """What --weights means, and getting the file behind it."""
 
+import csv
 import hashlib
 import os
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from fishbench.console import stderr
 from fishbench.errors import UsageError
-from fishbench.runs.folder import CHECKPOINT, runs_folder
+from fishbench.runs.folder import CHECKPOINT, TRAIN_IMAGES, runs_folder
 from fishbench.runs.settings import Settings
 from fishbench_adapters.errors import ModelError
 from fishbench_adapters.spec import ModelSpec
@@ -24,6 +25,14 @@ class Weights:
 
     def describe(self) -> dict[str, str]:
         return {"kind": self.kind, "label": self.label, "source": self.source}
+
+    def trained_on(self) -> set[str]:
+        """The digests of the training images, where the weights are those of a run."""
+        listing = self.file.with_name(TRAIN_IMAGES) if self.file and self.file.name == CHECKPOINT else None
+        if not (listing and listing.exists()):
+            return set()
+        with listing.open(newline="", encoding="utf-8") as stream:
+            return {row["sha256"] for row in csv.DictReader(stream)}
 
 
 def resolve_weights(settings: Settings, spec: ModelSpec) -> Weights:

@@ -33,6 +33,9 @@ class Predictions:
     samples: Sequence[Sample]
     found: Sequence[Found]
 
+    def paths(self) -> set[str]:
+        return {sample.path for sample in self.samples}
+
     def split(self, name: str) -> "Predictions":
         return self._rows([row for row, sample in enumerate(self.samples) if sample.split == name])
 

@@ -27,9 +27,11 @@ class Reach:
         return cls(len(highest) - np.searchsorted(highest, THRESHOLDS), len(highest))
 
     @classmethod
-    def of_fish(cls, curve: Curve) -> "Reach":
+    def of_curve(cls, curve: Curve) -> tuple["Reach", "Reach"]:
+        """The fish that are found, and all boxes on the frames."""
         reached = np.searchsorted(-curve.thresholds, -THRESHOLDS, side="right")
-        return cls(np.append(0, curve.true_detections)[reached], curve.true_boxes)
+        true, every = (np.append(0, each)[reached] for each in (curve.true_detections, curve.detections))
+        return cls(true, curve.true_boxes), cls(every, int(every[0]))
 
     @classmethod
     def pooled(cls, parts: Sequence["Reach"]) -> "Reach":
@@ -59,7 +61,12 @@ class Reach:
 
 @dataclass(frozen=True)
 class Tradeoff:
-    """For one part of the data: the fish that are found, and the images of all OOD sources that fool the model."""
+    """For one part of the data: fish found, boxes on the frames, and the OOD images that fool the model."""
 
     fish: Reach
+    boxes: Reach
     fooled: Reach
+
+    @property
+    def precision(self) -> np.ndarray:
+        return self.fish.counts / self.boxes.counts.clip(1)

@@ -22,14 +22,15 @@ _GRID = {"fractions": [0, 0.1, 0.2, 0.3, 0.4, 0.5], "sources": list(NAMED_SOURCE
 _SSD = ["ssd-mobilenetv2", "ssd-mobilenet"]  # the study's has only ImageNet weights; the second has COCO's
 PRESETS: dict[str, dict[str, Any]] = {
     "e1": {"models": ["yolov8l", "rtmdet-l", "rtdetr-l", *_SSD, "faster-rcnn"], **_GRID},
-    "e2": {"models": ["yolov8l-seg"], "batch": 16, "lr": 0.01, **_GRID},
+    "e2": {"models": ["yolov8l-seg"], "data": "reef", "batch": 16, "lr": 0.01, **_GRID},
     "e3": {"models": ["yolov8l", *_SSD, "faster-rcnn"], "update": "bias", **_GRID},
 }
 
 # A list under one of these keys gives a run for each of its values of the setting.
 AXES = {"models": "model", "fractions": "ood", "sources": "ood_source", "picks": "ood_pick", "seeds": "seed"}
 _TASKS: dict[str, Any] = {"detect": Settings, "classify": ClassifierSettings}
-_PATHS = ("data", "weights", "ood_source", "ood_test", "test_data", "results")
+# Whether each may be a list.
+_PATHS = {"data": True, "ood_source": True, "ood_test": True, "weights": False, "test_data": False, "results": False}
 
 
 def expand(plan: Place, overrides: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -87,7 +88,7 @@ def _as_grid(options: Mapping[str, Any], origin: Place) -> dict[str, list[Any]]:
             values = [each.split("+") if _is_mix(each) else each for each in values]
         if setting in grid or not values:
             raise UsageError(f"{origin}: {written} {'repeats an earlier setting' if values else 'is empty'}.")
-        if setting in _PATHS and not all(map(_is_places, values)):
+        if setting in _PATHS and not all(_is_places(each, several=_PATHS[setting]) for each in values):
             raise UsageError(f"{origin}: {written} must be a name or a path in quotes.")
         grid[setting] = values
     return grid
@@ -97,5 +98,6 @@ def _is_mix(source: object) -> bool:
     return isinstance(source, str) and not Path(source).expanduser().exists()
 
 
-def _is_places(value: object) -> bool:
-    return all(isinstance(each, str | os.PathLike) for each in (value if isinstance(value, list | tuple) else [value]))
+def _is_places(value: object, *, several: bool) -> bool:
+    places = value if several and isinstance(value, list | tuple) else [value]
+    return all(isinstance(each, str | os.PathLike) for each in places)

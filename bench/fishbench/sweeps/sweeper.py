@@ -21,7 +21,7 @@ Outcome = dict[str, Any]  # a leaderboard row, or at least its run, status and e
 
 @dataclass(frozen=True)
 class _Planned:
-    options: Options
+    requests: dict[str, Options]  # for one run, by what they test it on
     name: str
     state: str  # done, started, new or refused
     error: str | None = None
@@ -37,14 +37,16 @@ def sweep(
     if workers is not None and workers < 1:
         raise UsageError(f"--workers must be 1 or more, not {workers}.")
     reader = Reader()
-    planned = _plan([run for plan in as_list(plans) for run in expand(plan, overrides)], reader)
+    planned = _plan(
+        [run for plan in as_list(plans) for run in expand(plan, overrides)], reader, is_remote=bool(address)
+    )
     outcomes = {each.name: {"run": each.name, "status": each.state, "error": each.error} for each in planned}
     if not dry_run:
         for each in planned:
             if each.state == "refused":
                 stderr.print(f"Cannot run {each.name}: {each.error}")
             elif each.state == "done":
-                outcomes[each.name] = attempt(each.options, reader)
+                outcomes[each.name] = attempt(each.requests, reader)
         waiting = [each for each in planned if each.state in ("started", "new")]
         for name, outcome in _with_progress(_make(waiting, reader, workers, address), len(waiting), len(planned)):
             outcomes[name] = {"run": name} | outcome
@@ -52,9 +54,9 @@ def sweep(
     return {"runs": runs, "failures": [run for run in runs if run["error"]], "dry_run": dry_run}
 
 
-def attempt(options: Options, reader: Reader | None = None) -> Outcome:
+def attempt(requests: dict[str, Options], reader: Reader | None = None) -> Outcome:
     try:
-        return _prepare(options, reader or Reader()).finish()
+        return [_prepare(options, reader or Reader()).finish() for options in requests.values()][-1]
     except RunFailed as error:
         return error.row or {"status": "failed", "error": str(error)}
     except BAD_INPUT as error:
@@ -66,7 +68,7 @@ def _prepare(options: Options, reader: Reader) -> Job:
     return classifier_runner.prepare(**rest) if options["task"] == "classify" else runner.prepare(reader, **rest)
 
 
-def _plan(requests: Sequence[Options], reader: Reader) -> list[_Planned]:
+def _plan(requests: Sequence[Options], reader: Reader, *, is_remote: bool) -> list[_Planned]:
     """Equal runs once. Weights are fetched here, so that a missing file shows now and not after hours."""
     planned: dict[str, _Planned] = {}
     weights_checked: dict[str, str | None] = {}
@@ -77,7 +79,7 @@ def _plan(requests: Sequence[Options], reader: Reader) -> list[_Planned]:
             if key in options
         )
         try:
-            job = _prepare(options, reader)
+            job = _prepare(options | {"device": "cpu"} if is_remote else options, reader)  # its GPUs are elsewhere
             name, state = job.folder.path.name, job.folder.state()
             key = f"{job.record['settings']['model']} {job.record['weights']['source']}"
             if state != "done" and key not in weights_checked:
@@ -85,7 +87,8 @@ def _plan(requests: Sequence[Options], reader: Reader) -> list[_Planned]:
             error = None if state == "done" else weights_checked[key]
         except BAD_INPUT as problem:
             error = explain(problem)
-        planned.setdefault(name, _Planned(options, name, "refused" if error else state, error))
+        entry = planned.setdefault(name, _Planned({}, name, "refused" if error else state, error))
+        entry.requests.setdefault(repr([options.get(key) for key in ("ood_test", "divided", "results")]), options)
     return list(planned.values())
 
 
@@ -103,8 +106,8 @@ def _make(
     if waiting and (address or (workers or 1) > 1):
         from fishbench.sweeps.cluster import on_ray
 
-        return on_ray(attempt, {each.name: each.options for each in waiting}, workers, address)
-    return ((each.name, attempt(each.options, reader)) for each in waiting)
+        return on_ray(attempt, {each.name: each.requests for each in waiting}, workers, address)
+    return ((each.name, attempt(each.requests, reader)) for each in waiting)
 
 
 def _with_progress(made: Iterator[tuple[str, Outcome]], count: int, total: int) -> Iterator[tuple[str, Outcome]]:
