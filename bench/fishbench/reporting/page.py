@@ -16,7 +16,7 @@ from fishbench.reporting.advice import Tradeoffs, answer, candidates
 from fishbench.reporting.gallery import Picture, data_address, false_positives
 from fishbench.reporting.ranking import Setup, classifier_cohorts, cohorts, ood_sources
 from fishbench.reporting.rows import is_classifier, row_of
-from fishbench.reporting.series import series_of
+from fishbench.reporting.series import Series, series_of
 from fishbench.runs.folder import Record, RunFolder, slug
 from fishbench.runs.records import read_records
 from fishbench.runs.rescoring import read_tradeoffs
@@ -91,7 +91,13 @@ def _detectors(setups: Sequence[Setup], number: int, runs: Runs, budget: float, 
     ranked, lines = candidates(setups, tradeoffs, budget), series_of(setups)
     folders = {name: runs[name][0] for name in names}
 
-    def drawn(name: str, draw: Any, *more: Any) -> list[str]:
+    compared = [line for line in lines if len(line.setups) > 1] or lines
+    curved = [line for line in lines if any(row["run"] in tradeoffs for setup in line.setups for row in setup.rows)]
+    uncurved = f" {len(names) - len(tradeoffs)} runs have no stored curves and are left out." * (
+        len(names) > len(tradeoffs)
+    )
+
+    def drawn(name: str, draw: Any, lines: Sequence[Series], *more: Any) -> list[str]:
         pages = [lines[start : start + _LINES_PER_FIGURE] for start in range(0, len(lines), _LINES_PER_FIGURE)]
         stem = f"{number}-{slug(first['data'] or 'audits')}-{name}"
         return [files.keep(draw(page, *more), stem + f"-{at}" * (at > 1)) for at, page in enumerate(pages, 1)]
@@ -101,19 +107,23 @@ def _detectors(setups: Sequence[Setup], number: int, runs: Runs, budget: float, 
     blocks = [
         Block(
             "The choices",
-            "By mean validation recall within the budget. The last four columns are for the setup's best seed.",
+            f"By mean validation recall within the budget. The last four columns are for the best seed.{uncurved}",
             table=tables.candidate_table(ranked),
         ),
         Block(
             "False positives against OOD share",
             f"{at} Bars are 95% intervals over seeds, or over images where there is one seed.",
-            drawn("fpr", figures.rates_against_share),
+            drawn("fpr", figures.rates_against_share, compared),
         ),
-        Block("mAP against OOD share", "Bars are 95% intervals over seeds.", drawn("map", figures.map_against_share)),
+        Block(
+            "mAP against OOD share",
+            "Bars are 95% intervals over seeds.",
+            drawn("map", figures.map_against_share, compared),
+        ),
         Block(
             "Recall against false positives",
             "Over all thresholds, a line per run. Higher and further left is better.",
-            drawn("recall", figures.recall_against_rate, tradeoffs),
+            drawn("recall", figures.recall_against_rate, curved, tradeoffs),
         ),
         Block(
             "Source mixed in against source tested",
@@ -121,11 +131,11 @@ def _detectors(setups: Sequence[Setup], number: int, runs: Runs, budget: float, 
             table=tables.source_table(lines),
         ),
         Block("Full against bias-only training", at, table=tables.update_table(setups)),
-        Block("Loss", "A line per run.", drawn("loss", figures.loss_curves, folders)),
+        Block("Loss", "A line per run.", drawn("loss", figures.loss_curves, lines, folders)),
         Block("The most confident false positives", f"Of {shown}.", pictures=false_positives(*runs[shown])),
     ]
     tested = ", ".join(ood_sources(first.rows[0])) or "no OOD source"
-    title = f"{number}. {first['data'] or 'No labelled frames'}, tested on {tested} ({len(names)} runs)"
+    title = f"{number}. {first['data'] or 'No labelled frames'}, tested on {tested} (runs: {len(names)})"
     return Section(title, answer(ranked, tradeoffs, budget), blocks)
 
 

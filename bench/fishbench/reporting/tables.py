@@ -86,4 +86,5 @@ def update_table(setups: Sequence[Setup]) -> Table:
 
 def _budget(setup: Setup) -> str:
     epochs = f"{setup['epochs']} epochs, " if setup["epochs"] else ""
-    return f"{epochs}{setup['imgsz']} px, from {setup['weights']}"
+    start = "scratch" if setup["weights"] == "none" else setup["weights"]
+    return f"{epochs}{setup['imgsz']} px, from {start}"
