@@ -44,10 +44,12 @@ def inspect(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
     ) as viewer:
         assert viewer.stdout
-        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        # SIGINT too, as a process that a script starts in the background ignores it.
+        previous = {each: signal.signal(each, signal.default_int_handler) for each in (signal.SIGINT, signal.SIGTERM)}
         with suppress(KeyboardInterrupt):
             viewer.wait()
-        signal.signal(signal.SIGTERM, previous)
+        for each, handler in previous.items():
+            signal.signal(each, handler)
         complaint = viewer.communicate()[0].strip()
     if viewer.returncode:
         raise UsageError(complaint) if complaint else RunFailed("The FiftyOne App stopped unexpectedly.")
