@@ -69,6 +69,9 @@ class Counting:
     def __len__(self):
         return self.size
 
+    def prepare_epoch(self, network, epoch, rng, notes):
+        pass
+
     def item(self, index, rng, epoch):
         return index
 

@@ -1,6 +1,7 @@
 """The report's figures for detectors."""
 
 import csv
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from fishbench.reporting.series import Series
 from fishbench.runs.folder import RunFolder
 
 _COLUMNS, _PANEL_INCHES = 3, (3.9, 2.9)
+_TITLE_COLUMNS = 42
 _MARKERS = {"all": "o", "bias": "s", "bias-strict": "D"}
 _DASHES = ("-", "--", ":", "-.")
 
@@ -25,7 +27,7 @@ def panels(titles: Sequence[str], x: str, y: str, *, share: bool = True) -> tupl
     figure = Figure(figsize=(_PANEL_INCHES[0] * max(columns, 1.4), _PANEL_INCHES[1] * rows + 0.4), layout="constrained")
     axes = [figure.add_subplot(rows, columns, place + 1) for place in range(len(titles))]
     for place, (each, title) in enumerate(zip(axes, titles, strict=True)):
-        each.set_title(title, fontsize=10)
+        each.set_title(textwrap.fill(title, _TITLE_COLUMNS), fontsize=10)
         each.set(xlabel=x, ylabel="" if place % columns else y)
         each.grid(alpha=0.3)
         if share and place:
