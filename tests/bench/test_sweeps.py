@@ -82,6 +82,29 @@ def test_it_goes_on_past_failures_names_them_and_exits_1(plan, tmp_path, capsys)
     assert sorted(row["status"] for row in leaderboard(tmp_path)) == ["done", "failed"]
 
 
+def test_branches_share_one_trunk_and_are_marked(trained):
+    options = {key: value for key, value in trained.options.items() if key != "model"}
+    (file := trained.results / "plan.toml").write_text('models = ["yolov8n"]\nfractions = [0.25, 0.5, 0]')
+    listed = fishbench.sweep(file, dry_run=True, branch=True, **options)["runs"]
+    assert [run["status"] for run in listed] == ["new", "new", "done"]
+    *branches, trunk = fishbench.sweep(file, branch=True, **options)["runs"]
+    assert trunk == trained.rows[0] and not trunk["branch"]
+    for row, planned in zip(branches, listed, strict=False):
+        assert (row["run"], row["branch"], row["epochs"], row["epochs_trained"]) == (planned["run"], True, 15, 2)
+        assert "-branch-" in row["run"] and row["map50"] > trunk["map50"] - 0.15
+    summary = fishbench.leaderboard(results=trained.results)["summary"]
+    assert sorted((row["ood"], row["branch"]) for row in summary) == [(0, 0), (0.25, 0), (0.25, 1), (0.5, 1)]
+
+
+def test_a_branch_trains_its_trunk_first_and_fails_with_it(small, tmp_path):
+    options = small | {"weights": "none", "ood": 0.4, "branch": True, "results": tmp_path}
+    fishbench.run("yolov8n", **options)
+    assert sorted((row["ood"], row["branch"]) for row in leaderboard(tmp_path)) == [("0", "false"), ("0.4", "true")]
+    with pytest.raises(fishbench.RunFailed, match=r"Its trunk .*-ood0-.* diverged") as caught:
+        fishbench.run("yolov8n", **options | {"lr": 1e30, "epochs": 3})
+    assert (caught.value.row["status"], caught.value.row["ood"], caught.value.row["map"]) == ("failed", 0.4, None)
+
+
 def test_every_run_is_tested_on_the_same_part_of_every_folder(plan, small, tmp_path):
     sources = [small["ood_source"], noise_folder(tmp_path / "other", 30)]
     runs = fishbench.sweep(plan, sources=sources, ood_test=sources, results=tmp_path / "results")["runs"]

@@ -7,10 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fishbench
+from fishbench.training import winograd
 from fishbench.training.augmentation import Augmenter
 from fishbench.training.frames import Frames
 from fishbench.training.hardware import prepare_hardware
 from fishbench.training.loop import Schedule, fit
+from fishbench.training.parallel import in_lanes
 from fishbench.training.predictor import Predictor
 from fishbench.training.selection import Epoch, contenders, has_stalled
 from fishbench.training.starting import for_training
@@ -142,16 +144,77 @@ def test_running_out_of_memory_keeps_the_effective_batch(optimizer, error):
 def test_prediction_also_survives_running_out_of_memory(blobs, monkeypatch):
     adapter, _ = for_training(find_model("yolov8n"), ["fish"], 64, 0, None)
     predictor = Predictor(adapter, Frames(64, stretch=False, budget_bytes=0), cpu(), Limits(0.001, 0.7, 300))
-    expected, detect = predictor.predict(blobs), predictor.adapter.detect
+    expected, detect = predictor.predict(blobs), type(adapter).detect
 
-    def cramped(images, limits):
+    def cramped(self, images, limits):
         if len(images) > 2:
             raise torch.OutOfMemoryError("CUDA")
-        return detect(images, limits)
+        return detect(self, images, limits)
 
-    monkeypatch.setattr(predictor.adapter, "detect", cramped)
+    monkeypatch.setattr(type(adapter), "detect", cramped)
     for found, wanted in zip(predictor.predict(blobs), expected, strict=True):
         np.testing.assert_allclose(found.scores, wanted.scores, rtol=1e-4)
+    assert predictor.batch_size <= 2
+
+
+@pytest.mark.parametrize("name", ["yolov8n-seg", "ssd-mobilenet", "faster-rcnn-mobilenet"])
+def test_several_lanes_and_a_stream_find_what_one_lane_finds(name, tmp_path):
+    rng = np.random.default_rng(0)
+    images = [rng.integers(256, size=(rng.choice([30, 64]), 64, 3), dtype=np.uint8) for _ in range(14)]
+    spec = find_model(name)
+    adapter, _ = for_training(spec, ["fish"], 64, 0, None)
+
+    def scores(cores, batch_size):
+        frames = Frames(64, stretch=spec.stretch, budget_bytes=0)
+        predictor = Predictor(adapter, frames, replace(cpu(), cores=cores), Limits(0.001, 0.7, 5))
+        predictor.batch_size = batch_size
+        return [each.scores for each in predictor.predict_stream(images)]
+
+    for found, wanted in zip(scores(3, 2), scores(1, 1), strict=True):
+        assert len(wanted)
+        np.testing.assert_allclose(found, wanted, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("cores", "threads"), [(1, 1), (2, 1), (6, 2), (7, 7), (16, 4)])
+def test_lanes_divide_the_cores_keep_the_order_and_read_little_ahead(cores, threads):
+    jobs, hardware = iter(range(100)), replace(cpu(), cores=cores)
+    made = in_lanes(lambda job: (job, torch.get_num_threads()), jobs, hardware)
+    assert [next(made) for _ in range(20)] == [(job, threads) for job in range(20)]
+    assert next(jobs) < 27
+    made.close()
+    assert torch.get_num_threads() == cores
+    cpu()
+
+
+@given(
+    shape=st.tuples(*[st.integers(1, highest) for highest in (40, 5, 19, 19)]),
+    outputs=st.integers(1, 5),
+    learning=st.sampled_from([(0, 1, 2), (0, 2), (1,), (2,)]),
+)
+def test_winograd_equals_the_plain_convolution_and_its_gradients(shape, outputs, learning):
+    torch.manual_seed(0)
+    tensors = [torch.randn(size) for size in (shape, (outputs, shape[1], 3, 3), (outputs,))]
+    learners = [tensors[at].requires_grad_() for at in learning]
+    gradient = torch.randn(shape[0], outputs, *shape[2:])
+    ours, plain = (
+        (output, *torch.autograd.grad(output, learners, gradient))
+        for output in (winograd.Convolution.apply(*tensors), torch.conv2d(*tensors, padding=1))
+    )
+    for found, wanted in zip(ours, plain, strict=True):
+        torch.testing.assert_close(found, wanted, rtol=0, atol=1e-4 * max(wanted.abs().max().item(), 1))
+
+
+@pytest.mark.parametrize(
+    ("channels", "options", "is_used"),
+    [(64, {}, True), (16, {}, False), (64, {"stride": 2}, False), (64, {"padding_mode": "reflect"}, False)],
+)
+def test_winograd_serves_only_the_wide_plain_layers(channels, options, is_used):
+    conv, images = torch.nn.Conv2d(channels, channels, 3, padding=1, **options), torch.randn(4, channels, 16, 16)
+    wanted = conv(images)
+    cpu().place(conv)
+    found = conv(images)
+    assert isinstance(found.grad_fn, torch.autograd.function.BackwardCFunction) == is_used
+    torch.testing.assert_close(found, wanted, rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
-from fishbench.deploy.media import Media, in_chunks, output_folder
+from fishbench.deploy.media import Media, output_folder
 from fishbench.errors import UsageError
 from fishbench.reporting.rows import is_classifier
 from fishbench.runs.folder import write_table
@@ -21,6 +21,7 @@ from fishbench.runs.records import find_run
 from fishbench.runs.settings import Place, Settings
 from fishbench.training.frames import resized
 from fishbench.training.hardware import prepare_hardware
+from fishbench.training.parallel import in_chunks
 from fishbench_adapters.classifiers.models import find_classifier
 from fishbench_adapters.classifiers.networks import Classifier
 from fishbench_datasets.images import load_rgb

@@ -13,7 +13,7 @@ from fishbench.console import report_problems, stderr
 from fishbench.errors import UsageError
 from fishbench.runs.folder import Record, RunFolder
 from fishbench.runs.inputs import refuse_writing_inside
-from fishbench.runs.job import Job
+from fishbench.runs.job import Job, Worker
 from fishbench.runs.settings import as_list
 from fishbench_adapters.classifiers.models import find_classifier
 from fishbench_datasets.classes import Example, giveaways, read_classes
@@ -79,7 +79,7 @@ def prepare(**options: Any) -> Job:
         "data": data | {"name": found.name, "test_name": sets[-1].name},
     }
 
-    def make_worker() -> object:
+    def make_worker() -> Worker:
         from fishbench.classifier.worker import ClassifierWorker  # torch takes seconds to import
 
         return ClassifierWorker(settings, spec, found.classes, folds, folder)

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fishbench.classifier.folds import Fold, View, balanced
-from fishbench.training.frames import Frames, in_batches
+from fishbench.training.frames import Frames
 from fishbench.training.hardware import Hardware
+from fishbench.training.parallel import in_batches
 from fishbench_adapters.classifiers.models import ClassifierSpec
 from fishbench_adapters.classifiers.networks import Classifier
 

@@ -41,7 +41,7 @@ def sweep(**options: Any) -> Outcome:
 def leaderboard(**options: Any) -> Outcome:
     tables = fishbench.leaderboard(**options)
     shown = {
-        "summary": "group rank model data update ood ood_pick imgsz seeds map50 recall mean_fpr robust_map",
+        "summary": "group rank model data update ood ood_pick branch imgsz seeds map50 recall mean_fpr robust_map",
         "classifier_summary": "group rank model data test_data protocol left_out imgsz seeds balanced_accuracy auc",
     }
     parts = [

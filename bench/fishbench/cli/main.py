@@ -1,6 +1,8 @@
 """Parse the command line, call the command, and turn its outcome into output and an exit status."""
 
 import argparse
+import atexit
+import gc
 import json
 import os
 import sys
@@ -17,8 +19,8 @@ from fishbench_adapters.classifiers.models import CLASSIFIERS
 _DONE, _FAILED, _BAD_INPUT, _INTERRUPTED = 0, 1, 2, 130
 _RUN = "a run's name, a part of it that no other has, or its folder"
 _RUN_FLAGS = (
-    "ood data ood-source ood-test ood-pick update weights classes group-by resplit epochs patience imgsz batch lr seed "
-    "threshold nms-iou max-det no-amp device cache-gb results json"
+    "ood data ood-source ood-test ood-pick branch update weights classes group-by resplit epochs patience imgsz batch "
+    "lr seed threshold nms-iou max-det no-amp device cache-gb results json"
 )
 
 
@@ -114,6 +116,10 @@ def build_parser() -> Parser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     as_json = False
+    if arguments is None:
+        # The libraries make a million lasting objects. Walking them, on import and at exit, takes over a second.
+        gc.set_threshold(20_000)
+        atexit.register(gc.freeze)
     try:
         options = vars(build_parser().parse_args((sys.argv[1:] if arguments is None else arguments) or ["--help"]))
         command, as_json = options.pop("command"), options.pop("json", False)

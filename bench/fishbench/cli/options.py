@@ -50,6 +50,7 @@ _FLAGS = {
         "fish-free images to test on; repeatable (default: coco, voc, imagenet)", "NAME|PATH", action="append"
     ),
     "ood-pick": _flag("how the added images are chosen", choices=OOD_PICKS),
+    "branch": _flag("train --ood 0 once, and go on from it for a tenth of the epochs", action="store_true"),
     "update": _flag("which parameters train", choices=UPDATES),
     "weights": _flag("pretrained, backbone, none, a checkpoint file or a run", "W"),
     "classes": _flag("keep only this class; repeatable", "NAME", action="append"),

@@ -54,7 +54,8 @@ def export(
     spec, imgsz, (classes, labels) = find_model(settings["model"]), settings["imgsz"], scored_classes(folder, record)
     names = [classes[label] if label >= 0 else f"unscored-{number}" for number, label in enumerate(labels)]
     limits = Limits(SCORE_FLOOR, settings["nms_iou"], settings["max_det"], spec.masks)
-    hardware, expected = prepare_hardware("cpu", mixed_precision=False), _most_confident(load_stored(folder, record))
+    hardware = prepare_hardware("cpu", mixed_precision=False)
+    expected = _most_confident(load_stored(folder, record))
     target = claimed(Path(out).expanduser() if out else folder.results / "exports" / folder.path.name)
 
     with tempfile.TemporaryDirectory(dir=target, prefix=".") as scratch:
@@ -62,11 +63,12 @@ def export(
             Path(scratch), names
         )
         predictors = {native.name: checkpoint_predictor(native, spec, imgsz, hardware, limits)}
-        predictor = predictors["model.onnx"] = checkpoint_predictor(folder.checkpoint, spec, imgsz, hardware, limits)
+        predictor = checkpoint_predictor(folder.checkpoint, spec, imgsz, hardware, limits)
         is_exact = record["device"].startswith("cpu") and record["device"].endswith("float32")
         try:
             _write_onnx(predictor.adapter, limits, graph := Path(scratch, "model.onnx"))
-            _detect_through(predictor, runtime.InferenceSession(graph, providers=["CPUExecutionProvider"]))
+            session = runtime.InferenceSession(graph, providers=["CPUExecutionProvider"])
+            predictors[graph.name] = _detecting_through(session, predictor)
             checks = {
                 name: _check(name, each, expected, labels, is_exact=is_exact) for name, each in predictors.items()
             }
@@ -142,12 +144,13 @@ def _write_onnx(adapter: Adapter, limits: Limits, file: Path) -> None:
         )
 
 
-def _detect_through(predictor: Predictor, session: Any) -> None:
+def _detecting_through(session: Any, predictor: Predictor) -> Predictor:
     def detect(images: Tensor, limits: Limits) -> list[Detections]:
         outputs = (session.run(None, {"images": image[None].contiguous().numpy()}) for image in images)
         return [Detections(*map(torch.from_numpy, each)) for each in outputs]
 
     predictor.adapter.detect = detect  # type: ignore[method-assign]
+    return Predictor(predictor.adapter, predictor.frames, predictor.hardware, predictor.limits)
 
 
 def _most_confident(stored: Stored) -> Predictions:

@@ -2,11 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -21,8 +19,6 @@ from fishbench_datasets.video import every_frame, is_video
 
 _MARKER = ".fishbench"
 
-Item = TypeVar("Item")
-
 
 @dataclass(frozen=True)
 class Frame:
@@ -31,6 +27,10 @@ class Frame:
     pixels: np.ndarray
     number: int | None = None  # in its video, from 0
     per_second: float = 0.0
+
+    def without_pixels(self) -> "Frame":
+        """With its height and width, but no channel."""
+        return replace(self, pixels=np.empty((*self.pixels.shape[:2], 0), np.uint8))
 
 
 class Media:
@@ -61,12 +61,6 @@ class Media:
                 if unread == len(self.files):
                     raise
                 stderr.print(f"Note: {error}")
-
-
-def in_chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    stream = iter(items)
-    while chunk := list(islice(stream, size)):
-        yield chunk
 
 
 def output_folder(out: Place | None, run: RunFolder, media: Media) -> Path:

@@ -3,6 +3,7 @@
 import json
 import shutil
 import tempfile
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -12,13 +13,14 @@ from typing import IO, Any
 import numpy as np
 
 from fishbench.deploy.drawing import Annotator
-from fishbench.deploy.media import Frame, Media, in_chunks, output_folder
+from fishbench.deploy.media import Frame, Media, output_folder
 from fishbench.deploy.threshold import deployed_threshold, find_detector
 from fishbench.runs.folder import Record, RunFolder, table_writer
 from fishbench.runs.settings import Place, Settings
 from fishbench.runs.worker import checkpoint_predictor
 from fishbench.scoring.found import Found
 from fishbench.training.hardware import prepare_hardware
+from fishbench.training.predictor import Predictor
 from fishbench_adapters.adapter import Limits
 from fishbench_adapters.models import find_model
 from fishbench_datasets.places import replacing
@@ -52,26 +54,32 @@ def predict(
         write_count = stack.enter_context(table_writer(target / "counts.csv", ["file", "frame", "count", *by_class]))
         coco = stack.enter_context(_coco_file(target / "coco.json", classes))
         annotator = stack.enter_context(closing(Annotator(target / "annotated", classes))) if annotate else None
-        for frames in in_chunks(media, predictor.batch_size):
-            for frame, every in zip(frames, predictor.predict_pixels([each.pixels for each in frames]), strict=True):
-                every = replace(every, labels=labels[every.labels])
-                found = every.keeping(
-                    np.flatnonzero((every.scores.astype(np.float64) >= threshold) & (every.labels >= 0))
-                )
-                place, count = {"file": frame.name, "frame": frame.number}, len(found.scores)
-                for box, score, label in zip(
-                    found.boxes_xyxy.tolist(), found.scores.tolist(), found.labels, strict=True
-                ):
-                    write_box(place | dict(zip(_BOX_COLUMNS[2:], [classes[label], score, *box], strict=True)))
-                counted = np.bincount(found.labels, minlength=len(classes)).tolist()
-                write_count(place | {"count": count} | dict(zip(by_class, counted, strict=True)))
-                coco.add(frame, found)
-                if annotator:
-                    annotator.add(frame, found)
-                for key, step in zip(totals, (1, bool(count), count), strict=True):
-                    totals[key] += step
+        for frame, every in _detected(media, predictor, keep_pixels=annotate):
+            every = replace(every, labels=labels[every.labels])
+            found = every.keeping(np.flatnonzero((every.scores.astype(np.float64) >= threshold) & (every.labels >= 0)))
+            place, count = {"file": frame.name, "frame": frame.number}, len(found.scores)
+            for box, score, label in zip(found.boxes_xyxy.tolist(), found.scores.tolist(), found.labels, strict=True):
+                write_box(place | dict(zip(_BOX_COLUMNS[2:], [classes[label], score, *box], strict=True)))
+            counted = np.bincount(found.labels, minlength=len(classes)).tolist()
+            write_count(place | {"count": count} | dict(zip(by_class, counted, strict=True)))
+            coco.add(frame, found)
+            if annotator:
+                annotator.add(frame, found)
+            for key, step in zip(totals, (1, bool(count), count), strict=True):
+                totals[key] += step
     chosen = {"run": folder.path.name, "threshold": threshold, "threshold_is": how}
     return chosen | totals | {"unreadable": media.unreadable, "folder": str(target)}
+
+
+def _detected(media: Media, predictor: Predictor, *, keep_pixels: bool) -> Iterator[tuple[Frame, Found]]:
+    waiting: deque[Frame] = deque()
+
+    def read() -> Iterator[np.ndarray]:
+        for frame in media:
+            waiting.append(frame if keep_pixels else frame.without_pixels())
+            yield frame.pixels
+
+    return ((waiting.popleft(), found) for found in predictor.predict_stream(read()))
 
 
 _BOX_COLUMNS = ("file", "frame", "class", "score", "left", "top", "right", "bottom")

@@ -8,9 +8,8 @@ from fishbench.reporting.advice import too_few
 from fishbench.reporting.rows import is_classifier
 from fishbench.runs.folder import Record, RunFolder
 from fishbench.runs.records import find_run
-from fishbench.runs.rescoring import has_detections, read_tradeoffs, rescored
+from fishbench.runs.rescoring import at_threshold, has_detections, read_tradeoffs
 from fishbench.runs.settings import Place, checked_number
-from fishbench.runs.tags import REAL_FISH, read_tags
 from fishbench.scoring.tradeoff import THRESHOLDS
 
 
@@ -48,6 +47,5 @@ def measured_at(threshold: float, folder: RunFolder, record: Record) -> dict[str
     """The test scores at this threshold."""
     if not has_detections(folder, record):
         raise UsageError(f"{folder.path.name} has lost its detections. The same `bench run` makes them again.")
-    changed = record | {"settings": record["settings"] | {"threshold": threshold}}
-    scores = rescored(folder, changed, read_tags(folder.results).marked(REAL_FISH))["scores"]
+    scores = at_threshold(threshold, folder, record)["scores"]
     return {key: value for key, value in scores.items() if not {"f1", "r90"} & set(key.split("_"))}

@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import mean, variance
 
-from scipy.special import stdtrit
-
 from fishbench.reporting.ranking import Row, Setup
 from fishbench.scoring.tradeoff import THRESHOLDS, Tradeoff
 
@@ -92,12 +90,15 @@ def describe(row: Row) -> str:
     how = {"all": "", "none": " (audited)"}.get(row["update"], f" ({row['update']}-only)")
     if not row["ood"]:
         return f"{row['model']}{how}" + (" with no OOD images" if row["ood"] == 0 else f" from {row['weights']}")
+    how += " (branched)" * row["branch"]
     pick = "hard " if row["ood_pick"] == "hard" else ""
     return f"{row['model']}{how} with {row['ood']:.0%} {pick}OOD images from {row['ood_source'].replace('+', ', ')}"
 
 
 def is_beyond_noise(first: Candidate, second: Candidate) -> bool:
     """Welch's test at 95% on the spread over seeds, plus the error of counting a limited number of fish."""
+    from scipy.special import stdtrit  # slow to import, and `bench predict` needs none of it
+
     counting = sum(each.val_recall * (1 - each.val_recall) / each.val_fish for each in (first, second))
     spreads = [
         (variance(seed.val_recall for seed in each.seeds) / len(each.seeds), len(each.seeds) - 1)

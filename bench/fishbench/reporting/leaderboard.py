@@ -12,9 +12,8 @@ from fishbench.reporting.ranking import ranked_classifiers, ranked_rows
 from fishbench.reporting.rows import CLASSIFIER_COLUMNS, LEADING_COLUMNS, is_classifier, row_of
 from fishbench.runs.folder import Record, RunFolder, runs_folder, write_table
 from fishbench.runs.records import read_records
-from fishbench.runs.rescoring import has_detections, rescored
+from fishbench.runs.rescoring import at_threshold, has_detections
 from fishbench.runs.settings import Place, Settings, checked_number
-from fishbench.runs.tags import REAL_FISH, read_tags
 
 
 def leaderboard(*, threshold: float | None = None, results: Place = Settings.results) -> dict[str, Any]:
@@ -48,8 +47,7 @@ def _at(threshold: float, folder: RunFolder, record: Record) -> Record:
     if not has_detections(folder, record):
         stderr.print(f"Note: {folder.path.name} has no stored detections, so it keeps its own threshold.")
         return record
-    changed = record | {"settings": record["settings"] | {"threshold": threshold}}
-    return rescored(folder, changed, read_tags(folder.results).marked(REAL_FISH))
+    return at_threshold(threshold, folder, record)
 
 
 def _write(file: Path, leading: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> None:

@@ -30,7 +30,8 @@ def series_of(setups: Sequence[Setup]) -> list[Series]:
     for setup in trained:
         if setup["ood"]:
             start = [baselines[training_of(setup)]] if training_of(setup) in baselines else []
-            lines.setdefault((*training_of(setup), setup["ood_source"], setup["ood_pick"]), start).append(setup)
+            mix = (setup["ood_source"], setup["ood_pick"], setup["branch"])
+            lines.setdefault((*training_of(setup), *mix), start).append(setup)
     continued = {training_of(line[-1]) for line in lines.values()}
     every = [*lines.values(), *([each] for key, each in baselines.items() if key not in continued)]
     return sorted((Series(_label(line[-1], every), line) for line in every), key=lambda series: series.label)
@@ -42,6 +43,7 @@ def _label(setup: Setup, lines: Sequence[Sequence[Setup]]) -> str:
         setup["model"],
         *([setup["update"]] * (setup["update"] != "all")),
         *["hard"] * (setup["ood_pick"] == "hard"),
+        *["branched"] * setup["branch"],
     ]
     siblings = [line[-1] for line in lines if all(line[-1][key] == setup[key] for key in ("model", "update"))]
     forms = {"ood_source": "{}", "imgsz": "{} px", "epochs": "{} ep", "weights": "from {:.24}", "lr": "lr {:g}"}

@@ -87,4 +87,4 @@ def update_table(setups: Sequence[Setup]) -> Table:
 def _budget(setup: Setup) -> str:
     epochs = f"{setup['epochs']} epochs, " if setup["epochs"] else ""
     start = "scratch" if setup["weights"] == "none" else setup["weights"]
-    return f"{epochs}{setup['imgsz']} px, from {start}"
+    return f"{epochs}{setup['imgsz']} px, from {start}" + ", branched" * setup["branch"]

@@ -1,22 +1,40 @@
 """A detector's run: its detections on every tested source, and its scores."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import numpy as np
 
+from fishbench.errors import RunFailed
+from fishbench.reporting.rows import row_of
 from fishbench.runs.folder import Record, slug
 from fishbench.runs.inputs import Inputs
-from fishbench.runs.job import Job
+from fishbench.runs.job import Job, Worker
 from fishbench.runs.rescoring import load_detections, rescored
 from fishbench.runs.tags import REAL_FISH, read_tags
 from fishbench.scoring.found import Found, Predictions
 from fishbench_datasets.types import Sample, fingerprint
 
 
+class DetectorWorker(Worker, Protocol):
+    def predict(self, samples: Sequence[Sample], title: str) -> list[Found]: ...
+
+
 @dataclass
-class DetectionJob(Job):
+class DetectionJob(Job[DetectorWorker]):
     inputs: Inputs
+    trunk: "DetectionJob | None" = None  # the run that this one branches from
+
+    def finish(self) -> dict[str, Any]:
+        if self.trunk and not self.folder.checkpoint.exists():
+            try:
+                replace(self.trunk).finish()  # a copy, whose network is freed before this run trains
+            except RunFailed as error:
+                cause = f"Its trunk {error}"
+                record = self.record | {"run": self.folder.path.name, "status": "failed", "error": cause}
+                raise RunFailed(cause, row_of(record)) from error
+        return super().finish()
 
     def scored(self, record: Record, earlier: Record) -> Record:
         in_domain = [*self.inputs.split("val"), *self.inputs.split("test")]

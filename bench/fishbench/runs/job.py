@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import metadata
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar
 
 from fishbench.errors import RunFailed, UsageError, explain_os_error
 from fishbench.reporting.leaderboard import write_leaderboard
@@ -17,18 +17,36 @@ from fishbench.runs.tags import read_tags
 from fishbench_adapters.errors import ModelError
 from fishbench_datasets.errors import DataError
 
-_PACKAGES = ("fishbench", "torch", "torchvision", "ultralytics", "mmdet", "mmengine", "timm", "numpy", "hotcoco")
+_PACKAGES = (
+    "fishbench",
+    "torch",
+    "torchvision",
+    "ultralytics-opencv-headless",
+    "mmdet",
+    "mmengine",
+    "timm",
+    "numpy",
+    "hotcoco",
+)
+
+
+class Worker(Protocol):
+    """The part of a run that needs torch, made only when there is such work to do."""
+
+    def make_checkpoint(self) -> None: ...
+
+
+SomeWorker = TypeVar("SomeWorker", bound=Worker, covariant=True)
 
 
 @dataclass
-class Job(ABC):
+class Job(ABC, Generic[SomeWorker]):
     folder: RunFolder
     record: Record  # what is known before any work
-    # The part that needs torch, made only when there is such work to do. It has `make_checkpoint`.
-    make_worker: Callable[[], Any] = field(repr=False)
+    make_worker: Callable[[], SomeWorker] = field(repr=False)
 
     @cached_property
-    def worker(self) -> Any:
+    def worker(self) -> SomeWorker:
         return self.make_worker()
 
     @abstractmethod
@@ -83,5 +101,9 @@ class Job(ABC):
 
 
 def package_versions() -> dict[str, str]:
-    installed = {each.name.lower().removesuffix("-opencv-headless"): each.version for each in metadata.distributions()}
-    return {"python": platform.python_version()} | {name: installed[name] for name in _PACKAGES if name in installed}
+    installed = {
+        name.removesuffix("-opencv-headless"): each.version
+        for name in _PACKAGES
+        for each in metadata.distributions(name=name)
+    }
+    return {"python": platform.python_version()} | installed

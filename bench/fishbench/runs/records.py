@@ -8,7 +8,7 @@ from filelock import Timeout
 
 from fishbench.console import stderr
 from fishbench.errors import UsageError
-from fishbench.runs.folder import RECORD, Record, RunFolder, runs_folder
+from fishbench.runs.folder import CHECKPOINT, RECORD, Record, RunFolder, runs_folder
 from fishbench.runs.rescoring import has_detections, rescored, tags_stamp
 from fishbench.runs.settings import Place
 from fishbench.runs.tags import REAL_FISH, read_tags
@@ -35,6 +35,8 @@ def find_run(typed: Place, results: Place) -> tuple[RunFolder, Record]:
     matches = [each for each in (path, runs / path) if (each / RECORD).is_file()][:1] or [
         file.parent for file in sorted(runs.glob(f"*/{RECORD}")) if str(typed).lower() in file.parent.name.lower()
     ]
+    # A checkout's results hold records alone, which should not make a trained run's name ambiguous.
+    matches = [each for each in matches if (each / CHECKPOINT).exists()] or matches
     if not matches:
         raise UsageError(f"{typed}: no such run in {runs}. `bench leaderboard` lists them; check --results too.")
     if len(matches) > 1:

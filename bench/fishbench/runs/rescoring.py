@@ -9,6 +9,7 @@ from zipfile import BadZipFile
 
 from fishbench.errors import UsageError
 from fishbench.runs.folder import Record, RunFolder
+from fishbench.runs.tags import REAL_FISH, read_tags
 from fishbench.scoring.found import Predictions
 from fishbench.scoring.matching import evaluate
 from fishbench.scoring.scores import all_scores
@@ -67,6 +68,11 @@ def rescored(folder: RunFolder, record: Record, real_fish: Collection[str], *, k
         with replacing(folder.curves) as draft:
             draft.write_text(json.dumps(curves, separators=(",", ":")) + "\n")
     return record | {"scores": scores, "tags": tags_stamp(real_fish)}
+
+
+def at_threshold(threshold: float, folder: RunFolder, record: Record) -> Record:
+    changed = record | {"settings": record["settings"] | {"threshold": threshold}}
+    return rescored(folder, changed, read_tags(folder.results).marked(REAL_FISH))
 
 
 def _curves(labelled: Predictions | None, sources: dict[str, Predictions], part: str, cap: int) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from fishbench.runs.detection_job import DetectionJob
+from fishbench.runs.detection_job import DetectionJob, DetectorWorker
 from fishbench.runs.folder import RunFolder
 from fishbench.runs.inputs import Reader, gather_inputs
 from fishbench.runs.rescoring import tags_stamp
@@ -47,6 +47,9 @@ def prepare(reader: Reader, model: str, **options: Any) -> DetectionJob:
 
     data = inputs.describe()
     fixed = {name: getattr(settings, name) for name in _DETERMINING} | {"max_det": settings.max_det or inputs.cap()}
+    trunk = prepare(reader, model, **options | {"ood": 0}) if settings.branch else None
+    if trunk:
+        fixed["branch"] = True
     recipe = {"version": RECIPE_VERSION} | asdict(spec.recipe) | {"hsv": list(spec.recipe.hsv)}
     ood_images = {"train": fingerprint(inputs.ood_train()), "val": fingerprint(inputs.ood_val)}
     if inputs.pools:
@@ -59,6 +62,7 @@ def prepare(reader: Reader, model: str, **options: Any) -> DetectionJob:
         "ood": ood_images,
     }
     unusual = [word for word in (settings.ood_pick, settings.update) if word not in ("random", "all")]
+    unusual += ["branch"] * settings.branch
     words = [spec.name, data["name"], f"ood{settings.ood:g}", *unusual, f"s{settings.seed}"]
     folder = RunFolder.named(settings.results, words, identity)
     record = {
@@ -74,9 +78,9 @@ def prepare(reader: Reader, model: str, **options: Any) -> DetectionJob:
         },
     }
 
-    def make_worker() -> object:
+    def make_worker() -> DetectorWorker:
         from fishbench.runs.training_worker import TrainingWorker  # torch takes seconds to import
 
-        return TrainingWorker(settings, spec, inputs, folder, weights)
+        return TrainingWorker(settings, spec, inputs, folder, weights, trunk.folder if trunk else None)
 
-    return DetectionJob(folder, record, make_worker, inputs)
+    return DetectionJob(folder, record, make_worker, inputs, trunk)

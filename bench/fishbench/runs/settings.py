@@ -46,6 +46,7 @@ class Settings:
     ood_test: Places | None = None  # the named sources, and any folder in ood_source
     divided: Places = ()  # more folders to test by their test part alone, as when another run mixes them in
     ood_pick: str = "random"
+    branch: bool = False  # go on briefly from the run with no OOD images, instead of training from the start
     update: str = "all"
     weights: Place = "pretrained"
     classes: str | Sequence[str] = ()
@@ -75,7 +76,8 @@ class Settings:
         lr = spec.recipe.lr if self.update == "all" else spec.recipe.bias_lr
         amp = self.amp and spec.recipe.mixed_precision
         pick = self.ood_pick if self.ood else "random"  # with nothing to pick, they are one run
-        return replace(self, model=spec.name, imgsz=self.imgsz or spec.imgsz, lr=self.lr or lr, amp=amp, ood_pick=pick)
+        own = replace(self, model=spec.name, imgsz=self.imgsz or spec.imgsz, lr=self.lr or lr, amp=amp)
+        return replace(own, ood_pick=pick, branch=self.branch and self.ood > 0)
 
 
 def check_fields(settings: Any, choices: Mapping[str, Sequence[str]]) -> None:

@@ -30,10 +30,17 @@ _MODEL_COPIES_ON_DISK = 10
 
 class TrainingWorker(CheckpointWorker):
     def __init__(
-        self, settings: Settings, spec: ModelSpec, inputs: Inputs, folder: RunFolder, weights: Weights
+        self,
+        settings: Settings,
+        spec: ModelSpec,
+        inputs: Inputs,
+        folder: RunFolder,
+        weights: Weights,
+        trunk: RunFolder | None,
     ) -> None:
         super().__init__(settings, spec, inputs, folder)
         self.weights = weights
+        self.trunk = trunk
         if not folder.checkpoint.exists():
             self._check_disk_space(self._start[0])
 
@@ -55,11 +62,16 @@ class TrainingWorker(CheckpointWorker):
         settings, recipe = self.settings, self.spec.recipe
         adapter, new_layers = self._start
         del self._start  # the trained network is not needed once it is saved
+        lr, frozen = settings.lr or recipe.lr, settings.update != "all"
+        schedule = Schedule(settings.epochs, settings.patience, settings.batch, lr, settings.seed, recipe, frozen)
+        if self.trunk:
+            adapter.load(read_checkpoint(self.trunk.checkpoint), with_class_layers=True)
+            schedule = schedule.of_branch()
         ood = self.inputs.ood_train()
         # Ordered by content, so that renaming files changes nothing.
         tank, pool = self.inputs.split("train"), self.inputs.pool()
         samples = sorted(tank if self.inputs.pools else [*tank, *ood], key=lambda sample: sample.digest)
-        negatives = HardNegatives(pool, self.inputs.always, len(ood), settings.epochs) if self.inputs.pools else None
+        negatives = HardNegatives(pool, self.inputs.always, len(ood), schedule.epochs) if self.inputs.pools else None
         resumed = ", resuming" if (self.folder.resume / "state.pt").exists() else ""
         stderr.print(
             f"Training {self.spec.name} on {len(tank)} frames and {len(ood)} OOD images "
@@ -71,10 +83,8 @@ class TrainingWorker(CheckpointWorker):
         augmenter = Augmenter(samples, frames, recipe, masks=self.spec.masks)
         val, limits = self.inputs.split("val"), self.limits(masks=False)
         task = DetectionTask(
-            adapter, augmenter, val, self.inputs.ood_val, limits, self.hardware, settings.epochs, negatives
+            adapter, augmenter, val, self.inputs.ood_val, limits, self.hardware, schedule.epochs, negatives
         )
-        lr, frozen = settings.lr or recipe.lr, settings.update != "all"
-        schedule = Schedule(settings.epochs, settings.patience, settings.batch, lr, settings.seed, recipe, frozen)
         history, state = fit(task, schedule, self.hardware, self.folder.resume)
 
         self._write_history(history)

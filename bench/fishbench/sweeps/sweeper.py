@@ -26,6 +26,10 @@ class _Planned:
     state: str  # done, started, new or refused
     error: str | None = None
 
+    @property
+    def is_branch(self) -> bool:
+        return any(options.get("branch") and options.get("ood") for options in self.requests.values())
+
 
 def sweep(
     plans: Places, *, dry_run: bool = False, workers: int | None = None, address: str | None = None, **overrides: Any
@@ -48,6 +52,7 @@ def sweep(
             elif each.state == "done":
                 outcomes[each.name] = attempt(each.requests, reader)
         waiting = [each for each in planned if each.state in ("started", "new")]
+        waiting.sort(key=lambda each: each.is_branch)  # or parallel workers would wait for one trunk after another
         for name, outcome in _with_progress(_make(waiting, reader, workers, address), len(waiting), len(planned)):
             outcomes[name] = {"run": name} | outcome
     runs = [{"run": name} | outcome for name, outcome in outcomes.items()]

@@ -1,23 +1,14 @@
 """Images decoded once, at the size the network sees, into a cache of bounded size."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from threading import Lock
-from typing import TypeVar
 
 import cv2
 import numpy as np
 
-from fishbench.training.hardware import Hardware
 from fishbench_datasets.images import load_rgb
 from fishbench_datasets.types import Sample
 
 PADDING = 114  # the grey that the pretrained YOLO and RTMDet models know as "outside the image"
-_MAX_WORKERS = 16
-
-Job = TypeVar("Job")
-Made = TypeVar("Made")
 
 
 class Frames:
@@ -52,18 +43,3 @@ class Frames:
 
 def resized(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR)
-
-
-def in_batches(
-    make: Callable[[Job], Made], batches: Iterable[Sequence[Job]], hardware: Hardware
-) -> Iterator[list[Made]]:
-    """Make each batch's items on every core. A GPU is kept fed two batches ahead; on a CPU the step needs the cores."""
-    ahead = 0 if hardware.device.type == "cpu" else 2
-    pending: deque[list[Future[Made]]] = deque()
-    with ThreadPoolExecutor(min(hardware.cores, _MAX_WORKERS)) as pool:
-        for batch in batches:
-            pending.append([pool.submit(make, job) for job in batch])
-            if len(pending) > ahead:
-                yield [future.result() for future in pending.popleft()]
-        while pending:
-            yield [future.result() for future in pending.popleft()]

@@ -3,11 +3,12 @@
 import ctypes
 import os
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from fishbench.errors import UsageError
+from fishbench.training.cpu_convolutions import adapt_convolutions
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
@@ -28,6 +29,15 @@ class Hardware:
 
     def place(self, network: torch.nn.Module) -> None:
         network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if self.device.type == "cpu":
+            adapt_convolutions(network)
+
+    def claim(self, cores: int) -> None:
+        """Point the calling thread's torch work at the device and this many cores."""
+        torch.get_num_threads()  # a thread's first use resets its number to the last one that any thread set
+        torch.set_num_threads(cores)
+        if self.device.type == "cuda":
+            torch.cuda.set_device(self.device)
 
     def describe(self) -> str:
         kind = self.device.type
@@ -37,16 +47,14 @@ class Hardware:
 
 def prepare_hardware(requested: str | None, *, mixed_precision: bool) -> Hardware:
     device = _device(requested)
-    cores = _usable_cores()
-    torch.set_num_threads(cores)
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-    elif device.type == "cpu" and platform.libc_ver()[0] == "glibc":
+    hardware = Hardware(device, torch.float32, _usable_cores())
+    hardware.claim(hardware.cores)
+    if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
         # glibc returns each large tensor to the kernel, so every step would fault all its pages in again.
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
-    return Hardware(device, _half_precision(device) if mixed_precision else torch.float32, cores)
+    return replace(hardware, dtype=_half_precision(device)) if mixed_precision else hardware
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:

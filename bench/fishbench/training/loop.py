@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fishbench.training.frames import in_batches
 from fishbench.training.hardware import Hardware
+from fishbench.training.parallel import in_batches
 from fishbench.training.progress import report_epoch, step_bar
 from fishbench.training.selection import SCORE_TOLERANCE, Epoch, contenders, has_stalled
 from fishbench.training.stepper import Stepper
@@ -20,6 +20,8 @@ from fishbench_adapters.spec import Recipe
 from fishbench_datasets.places import replacing
 
 Item = TypeVar("Item")
+
+_BRANCH_EPOCHS_SHARE, _BRANCH_LR_SHARE = 0.1, 0.3
 
 
 class Task(Protocol[Item]):
@@ -48,6 +50,10 @@ class Schedule:
     seed: int
     recipe: Recipe
     freeze_statistics: bool = False
+
+    def of_branch(self) -> "Schedule":
+        """A short, gentle run that starts where this one ends."""
+        return replace(self, epochs=math.ceil(self.epochs * _BRANCH_EPOCHS_SHARE), lr=self.lr * _BRANCH_LR_SHARE)
 
     def lr_at(self, step: int, steps_per_epoch: int) -> float:
         """Linear warm-up over at most a third of the run, on top of linear decay."""

@@ -1,7 +1,9 @@
 """Detections for many images, in batches, mapped back to the original pixels."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, groupby
+from queue import SimpleQueue
 from typing import Any
 
 import cv2
@@ -9,15 +11,16 @@ import numpy as np
 import torch
 
 from fishbench.scoring.found import Found
-from fishbench.training.frames import PADDING, Frames, in_batches, resized
+from fishbench.training.frames import PADDING, Frames, resized
 from fishbench.training.hardware import Hardware, is_out_of_memory
+from fishbench.training.parallel import in_chunks, in_lanes, networks_at_once
 from fishbench_adapters.adapter import Adapter, Detections, Limits
 from fishbench_datasets.masks import encode_mask
 from fishbench_datasets.types import Sample
 
 STRIDE = 32
-# A CPU is fastest while a batch's activations fit its cache; a GPU wants large batches.
-_PIXELS_PER_BATCH = {"cpu": 8 * 256 * 256, "mps": 8 * 640 * 640, "cuda": 32 * 640 * 640}
+# Pixels and images. A CPU is fastest while a batch's activations fit its cache; a GPU wants large batches.
+_BATCH_LIMITS = {"cpu": (8 * 256 * 256, 16), "mps": (8 * 640 * 640, 32), "cuda": (32 * 640 * 640, 128)}
 
 
 class Predictor:
@@ -31,23 +34,46 @@ class Predictor:
         self.frames = frames
         self.hardware = hardware
         self.limits = limits
-        self.batch_size = max(_PIXELS_PER_BATCH[hardware.device.type] // frames.imgsz**2, 1)
+        pixels, most = _BATCH_LIMITS[hardware.device.type]
+        self.batch_size = min(max(pixels // frames.imgsz**2, 1), most)
+        self._idle: SimpleQueue[Adapter] = SimpleQueue()
+        self._idle.put(self.adapter)
+        # Adapters keep state during a pass, so each lane has its own. They share the weights.
+        tensors = (*self.adapter.network.parameters(), *self.adapter.network.buffers())
+        for _ in range(networks_at_once(hardware) - 1):
+            self._idle.put(copy.deepcopy(self.adapter, {id(each): each for each in tensors}))
 
     def predict(self, samples: Sequence[Sample]) -> list[Found]:
-        return self._predict(samples, lambda row: self.frames.pixels(samples[row]))
+        def predict_rows(rows: Sequence[int]) -> list[tuple[int, Found]]:
+            batch = [samples[row] for row in rows]
+            return list(zip(rows, self._predict_batch(batch, map(self.frames.pixels, batch)), strict=True))
 
-    def predict_pixels(self, images: Sequence[np.ndarray]) -> list[Found]:
-        samples = [Sample("", "", image.shape[1], image.shape[0]) for image in images]
-        return self._predict(samples, lambda row: resized(images[row], self.frames.size_of(samples[row])))
-
-    def _predict(self, samples: Sequence[Sample], pixels_of: Callable[[int], np.ndarray]) -> list[Found]:
-        batches = self._batches(samples)
-        found: dict[int, Found] = {}
-        made = in_batches(lambda row: self._padded(samples[row], pixels_of(row)), batches, self.hardware)
-        for rows, images in zip(batches, made, strict=True):
-            for row, detections in zip(rows, self._detect(np.stack(images)), strict=True):
-                found[row] = self._in_original_pixels(detections, samples[row])
+        found = dict(chain.from_iterable(in_lanes(predict_rows, self._batches(samples), self.hardware)))
         return [found[row] for row in range(len(samples))]
+
+    def predict_stream(self, images: Iterable[np.ndarray]) -> Iterator[Found]:
+        """In order, reading only a few batches ahead."""
+
+        def shrunk(image: np.ndarray) -> tuple[Sample, np.ndarray]:
+            sample = Sample("", "", image.shape[1], image.shape[0])
+            return sample, resized(image, self.frames.size_of(sample))
+
+        alike = groupby(map(shrunk, images), lambda pair: self._input_size(pair[0]))
+        batches = (batch for _, pairs in alike for batch in in_chunks(pairs, self.batch_size))
+        for found in in_lanes(lambda batch: self._predict_batch(*zip(*batch, strict=True)), batches, self.hardware):
+            yield from found
+
+    def _predict_batch(self, samples: Sequence[Sample], pixels: Iterable[np.ndarray]) -> list[Found]:
+        images = np.stack(list(map(self._padded, samples, pixels)))
+        adapter = self._idle.get()
+        try:
+            detections = list(self._detect(adapter, images))
+        finally:
+            self._idle.put(adapter)
+        return list(map(self._in_original_pixels, detections, samples))
+
+    def _input_size(self, sample: Sample) -> tuple[int, ...]:
+        return tuple(self._layout(sample)[1])
 
     def _layout(self, sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The resized image's size, the input's size, and the image's corner in the input."""
@@ -59,7 +85,7 @@ class Predictor:
         """Only images of one padded shape share a batch, so that no image's result depends on its neighbours."""
         by_shape: dict[tuple[int, ...], list[int]] = {}
         for row, sample in enumerate(samples):
-            by_shape.setdefault(tuple(self._layout(sample)[1]), []).append(row)
+            by_shape.setdefault(self._input_size(sample), []).append(row)
         step = self.batch_size
         return [rows[start : start + step] for rows in by_shape.values() for start in range(0, len(rows), step)]
 
@@ -69,12 +95,12 @@ class Predictor:
         image[top : top + height, left : left + width] = pixels
         return image
 
-    def _detect(self, images: np.ndarray) -> Iterator[Detections]:
+    def _detect(self, adapter: Adapter, images: np.ndarray) -> Iterator[Detections]:
         while len(images):
             part = images[: self.batch_size]
             try:
                 with torch.no_grad(), self.hardware.autocast():
-                    detections = self.adapter.detect(self.hardware.as_input(torch.from_numpy(part)), self.limits)
+                    detections = adapter.detect(self.hardware.as_input(torch.from_numpy(part)), self.limits)
             except RuntimeError as error:
                 if not is_out_of_memory(error) or len(part) == 1:
                     raise

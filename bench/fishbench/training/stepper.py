@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from fishbench.console import stderr
-from fishbench.training.cpu_convolutions import guard_convolutions
 from fishbench.training.hardware import Hardware, is_out_of_memory
 from fishbench_adapters.spec import Recipe
 
@@ -27,8 +26,6 @@ class Stepper(Generic[Item]):
         hardware: Hardware,
     ) -> None:
         hardware.place(network)
-        if (hardware.device.type, hardware.dtype) == ("cpu", torch.bfloat16):
-            guard_convolutions(network)
         self.network = network
         self.average = copy.deepcopy(network).eval().requires_grad_(False)
         self.steps = 0
