@@ -6,12 +6,14 @@ import subprocess
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import fishbench
 from fishbench.runs.inputs import gather_inputs
 from fishbench.runs.settings import Settings
 from fishbench.runs.tags import change_tags, read_tags
 from fishbench.training.negatives import HardNegatives
+from fishbench_adapters.models import find_model
 from fishbench_datasets.locating import locate
 from fishbench_datasets.ood import read_source
 from support.commands import BENCH, flags, folder_of
@@ -82,6 +84,9 @@ def test_a_repair_keeps_the_class_layers_and_resumes_to_the_same_end(trained, tm
     assert row["fpr_clutter"] < before["fpr_clutter"] / 2
     folder = folder_of(trained.results, row)
     assert json.loads((folder / "run.json").read_text())["training"]["new_class_layers"] == []
+    start, end = (load_file(each / "model.safetensors") for each in (options["weights"], folder))
+    statistics = [name for name in start if name.endswith("running_var")]
+    assert statistics and all(np.array_equal(start[name], end[name]) for name in statistics)
     with (folder / "train-images.csv").open() as stream:
         listed = {line["sha256"] for line in csv.DictReader(stream) if line["source"] == "clutter"}
     assert listed == set(_parts(options)["pool"])
@@ -92,6 +97,25 @@ def test_a_repair_keeps_the_class_layers_and_resumes_to_the_same_end(trained, tm
         process.kill()
     assert list(tmp_path.rglob("state.pt"))
     assert fishbench.run(**options) | {"train_seconds": 0} == row | {"train_seconds": 0}
+
+
+@pytest.mark.parametrize(
+    ("change", "is_touch_up", "epochs", "lr"),
+    [
+        ({}, True, 5, 0.0003),
+        ({"lr": 0.002}, True, 5, 0.002),
+        ({"epochs": 11}, False, 11, 0.001),
+        ({"weights": "Pretrained"}, False, 5, 0.001),
+        ({"ood_pick": "random"}, False, 5, 0.001),
+        ({"ood": 0, "branch": True}, False, 5, 0.001),
+        ({"branch": True}, True, 1, 0.0003),
+        ({"branch": True, "epochs": 30, "lr": 0.01}, True, 3, 0.003),
+    ],
+)
+def test_only_repairs_and_branches_are_gentle(change, is_touch_up, epochs, lr):
+    options = {"model": "yolov8n", "weights": "best.pt", "ood": 0.3, "ood_pick": "hard", "epochs": 5} | change
+    settings = Settings(**options).completed_for(find_model("yolov8n"))
+    assert (settings.is_touch_up, *settings.epochs_and_lr()) == (is_touch_up, epochs, pytest.approx(lr))
 
 
 def test_a_run_that_a_tag_changed_is_not_another_seed(small, tmp_path):

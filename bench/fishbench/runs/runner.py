@@ -1,6 +1,6 @@
 """`bench run`: train a detector and score it."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from fishbench.runs.detection_job import DetectionJob, DetectorWorker
@@ -42,6 +42,8 @@ def prepare(reader: Reader, model: str, **options: Any) -> DetectionJob:
     requested = Settings(model=model, **options)
     spec = find_model(model)
     settings = requested.completed_for(spec)
+    if settings.is_touch_up:  # it goes on as training ended, on whole frames
+        spec = replace(spec, recipe=replace(spec.recipe, mosaic=0.0))
     weights = resolve_weights(settings, spec)
     inputs = gather_inputs(settings, masks=spec.masks, training=True, reader=reader, seen=weights.trained_on())
 

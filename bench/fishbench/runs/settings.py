@@ -16,6 +16,11 @@ Places = Place | Sequence[Place]
 
 UPDATES = ("all", "bias", "bias-strict")
 OOD_PICKS = ("random", "hard")
+WEIGHT_KINDS = ("pretrained", "backbone", "none")
+
+_MOST_REPAIR_EPOCHS = 10
+_BRANCH_EPOCHS_SHARE = 0.1
+_TOUCH_UP_LR_SHARE = 0.3
 
 # Setting: (kind of number, lowest, highest)
 _RANGES: dict[str, tuple[Any, float, float]] = {
@@ -71,9 +76,28 @@ class Settings:
             raise UsageError(f"--ood is a fraction from 0 to 1. For {self.ood:g}%, write --ood {self.ood / 100:g}.")
         check_fields(self, {"update": UPDATES, "ood_pick": OOD_PICKS})
 
+    @property
+    def is_repair(self) -> bool:
+        is_from_file = os.fspath(self.weights).lower() not in WEIGHT_KINDS
+        is_short = self.epochs <= _MOST_REPAIR_EPOCHS
+        return is_from_file and is_short and self.ood > 0 and self.ood_pick == "hard" and not self.branch
+
+    @property
+    def is_touch_up(self) -> bool:
+        """Whether it should change a trained detector as little as it can."""
+        return self.branch or self.is_repair
+
+    def epochs_and_lr(self) -> tuple[int, float]:
+        """Of completed settings. A branch's own fields describe its trunk."""
+        assert self.lr
+        if self.branch:
+            return math.ceil(self.epochs * _BRANCH_EPOCHS_SHARE), self.lr * _TOUCH_UP_LR_SHARE
+        return self.epochs, self.lr
+
     def completed_for(self, spec: ModelSpec) -> "Settings":
         """The same request with the model's own defaults filled in."""
         lr = spec.recipe.lr if self.update == "all" else spec.recipe.bias_lr
+        lr = round(lr * _TOUCH_UP_LR_SHARE, 12) if self.is_repair else lr
         amp = self.amp and spec.recipe.mixed_precision
         pick = self.ood_pick if self.ood else "random"  # with nothing to pick, they are one run
         own = replace(self, model=spec.name, imgsz=self.imgsz or spec.imgsz, lr=self.lr or lr, amp=amp)

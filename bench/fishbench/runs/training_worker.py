@@ -62,29 +62,27 @@ class TrainingWorker(CheckpointWorker):
         settings, recipe = self.settings, self.spec.recipe
         adapter, new_layers = self._start
         del self._start  # the trained network is not needed once it is saved
-        lr, frozen = settings.lr or recipe.lr, settings.update != "all"
-        schedule = Schedule(settings.epochs, settings.patience, settings.batch, lr, settings.seed, recipe, frozen)
+        # OOD images would shift the normalisation statistics, which costs more mAP than a few epochs can win back.
+        frozen, (epochs, lr) = settings.update != "all" or settings.is_touch_up, settings.epochs_and_lr()
+        schedule = Schedule(epochs, settings.patience, settings.batch, lr, settings.seed, recipe, frozen)
         if self.trunk:
             adapter.load(read_checkpoint(self.trunk.checkpoint), with_class_layers=True)
-            schedule = schedule.of_branch()
         ood = self.inputs.ood_train()
         # Ordered by content, so that renaming files changes nothing.
         tank, pool = self.inputs.split("train"), self.inputs.pool()
         samples = sorted(tank if self.inputs.pools else [*tank, *ood], key=lambda sample: sample.digest)
-        negatives = HardNegatives(pool, self.inputs.always, len(ood), schedule.epochs) if self.inputs.pools else None
-        resumed = ", resuming" if (self.folder.resume / "state.pt").exists() else ""
+        negatives = HardNegatives(pool, self.inputs.always, len(ood), epochs) if self.inputs.pools else None
+        how = ", as a repair" * settings.is_repair + ", resuming" * (self.folder.resume / "state.pt").exists()
         stderr.print(
             f"Training {self.spec.name} on {len(tank)} frames and {len(ood)} OOD images "
-            f"({self.hardware.describe()}){resumed}"
+            f"({self.hardware.describe()}){how}"
         )
         self._write_image_list()
 
         frames = Frames(self.imgsz, stretch=self.spec.stretch, budget_bytes=int(settings.cache_gb * 1e9))
         augmenter = Augmenter(samples, frames, recipe, masks=self.spec.masks)
         val, limits = self.inputs.split("val"), self.limits(masks=False)
-        task = DetectionTask(
-            adapter, augmenter, val, self.inputs.ood_val, limits, self.hardware, schedule.epochs, negatives
-        )
+        task = DetectionTask(adapter, augmenter, val, self.inputs.ood_val, limits, self.hardware, epochs, negatives)
         history, state = fit(task, schedule, self.hardware, self.folder.resume)
 
         self._write_history(history)

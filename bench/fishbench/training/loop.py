@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -20,8 +20,6 @@ from fishbench_adapters.spec import Recipe
 from fishbench_datasets.places import replacing
 
 Item = TypeVar("Item")
-
-_BRANCH_EPOCHS_SHARE, _BRANCH_LR_SHARE = 0.1, 0.3
 
 
 class Task(Protocol[Item]):
@@ -50,10 +48,6 @@ class Schedule:
     seed: int
     recipe: Recipe
     freeze_statistics: bool = False
-
-    def of_branch(self) -> "Schedule":
-        """A short, gentle run that starts where this one ends."""
-        return replace(self, epochs=math.ceil(self.epochs * _BRANCH_EPOCHS_SHARE), lr=self.lr * _BRANCH_LR_SHARE)
 
     def lr_at(self, step: int, steps_per_epoch: int) -> float:
         """Linear warm-up over at most a third of the run, on top of linear decay."""
