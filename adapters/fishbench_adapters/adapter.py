@@ -42,6 +42,10 @@ class Detections:
             shapes = f"{tuple(self.boxes_xyxy.shape)} and {tuple(self.labels.shape)}"
             raise ValueError(f"{count} scores need boxes of shape ({count}, 4) and labels of ({count},), not {shapes}")
 
+    def on_cpu(self) -> "Detections":
+        logits = None if self.mask_logits is None else self.mask_logits.cpu()
+        return Detections(self.boxes_xyxy.cpu(), self.scores.cpu(), self.labels.cpu(), logits)
+
 
 @dataclass(frozen=True)
 class Limits:

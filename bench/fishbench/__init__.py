@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from fishbench.reporting.page import report
     from fishbench.runs.auditor import audit
     from fishbench.runs.runner import run
-    from fishbench.scoring.external import score
+    from fishbench.runs.scorer import score
     from fishbench.sweeps.sweeper import sweep
 
 __all__ = [
@@ -64,7 +64,7 @@ _HOMES = {
     "audit": "runs.auditor",
     "run": "runs.runner",
     "run_demo": "demo.job",
-    "score": "scoring.external",
+    "score": "runs.scorer",
     "sweep": "sweeps.sweeper",
 }
 

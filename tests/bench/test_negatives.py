@@ -80,7 +80,7 @@ def test_a_repair_keeps_the_class_layers_and_resumes_to_the_same_end(trained, tm
     options = trained.options | {"weights": folder_of(trained.results, before), "ood": 0.5, "ood_pick": "hard"}
     options |= {"epochs": 6, "lr": 0.001}
     row = fishbench.run(**options)
-    assert (row["ood_images"], row["ood_pick"]) == (24, "hard") and row["map50"] > before["map50"] - 0.15
+    assert (row["ood_images"], row["repair"]) == (24, True) and row["map50"] > before["map50"] - 0.15
     assert row["fpr_clutter"] < before["fpr_clutter"] / 2
     folder = folder_of(trained.results, row)
     assert json.loads((folder / "run.json").read_text())["training"]["new_class_layers"] == []

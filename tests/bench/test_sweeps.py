@@ -91,7 +91,7 @@ def test_branches_share_one_trunk_and_are_marked(trained):
     assert trunk == trained.rows[0] and not trunk["branch"]
     for row, planned in zip(branches, listed, strict=False):
         assert (row["run"], row["branch"], row["epochs"], row["epochs_trained"]) == (planned["run"], True, 15, 2)
-        assert "-branch-" in row["run"] and row["map50"] > trunk["map50"] - 0.15
+        assert row["trunk"] == trunk["run"] and row["map50"] > trunk["map50"] - 0.15
     summary = fishbench.leaderboard(results=trained.results)["summary"]
     assert sorted((row["ood"], row["branch"]) for row in summary) == [(0, 0), (0.25, 0), (0.25, 1), (0.5, 1)]
 
@@ -102,7 +102,8 @@ def test_a_branch_trains_its_trunk_first_and_fails_with_it(small, tmp_path):
     assert sorted((row["ood"], row["branch"]) for row in leaderboard(tmp_path)) == [("0", "false"), ("0.4", "true")]
     with pytest.raises(fishbench.RunFailed, match=r"Its trunk .*-ood0-.* diverged") as caught:
         fishbench.run("yolov8n", **options | {"lr": 1e30, "epochs": 3})
-    assert (caught.value.row["status"], caught.value.row["ood"], caught.value.row["map"]) == ("failed", 0.4, None)
+    assert (caught.value.row["ood"], caught.value.row["map"]) == (0.4, None)
+    assert sorted(row["status"] for row in leaderboard(tmp_path)) == ["done", "done", "failed", "failed"]
 
 
 def test_every_run_is_tested_on_the_same_part_of_every_folder(plan, small, tmp_path):

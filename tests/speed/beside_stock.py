@@ -12,7 +12,8 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
-from itertools import count
+from functools import partial
+from itertools import count, cycle
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import mean, median
@@ -45,6 +46,7 @@ class Benchmark:
         self.cases = [case for case in self.load.cases if not options.models or case.model in options.models]
         self.device = "cuda" if options.size == "gpu" else "cpu"
         self.flags = [f"--device={self.device}", *["--no-amp"] * options.no_amp]
+        self.orders = cycle([1, -1])  # which side goes first
         self.numbers = count(time.time_ns())
 
     def made(self, name, make, *arguments):
@@ -96,12 +98,15 @@ class Benchmark:
 
     def compare(self, title, stock, ours):
         """`ours` holds our sides by title. Each side returns its measurement and its accuracy."""
-        turns = [[side() for side in (stock, *ours.values())] for _ in range(self.options.repeats)]
+        turns = []
+        for _ in range(self.options.repeats):
+            order = next(self.orders)
+            turns.append([side() for side in [stock, *ours.values()][::order]][::order])
         for number, variant in enumerate(ours, 1):
             pairs = [(turn[0][0], turn[number][0]) for turn in turns]
             ratios = sorted(theirs.seconds / own.seconds for theirs, own in pairs)
             spread = f" ({ratios[0]:.2f} to {ratios[-1]:.2f})" * (len(ratios) > 1)
-            seconds = " / ".join(f"{median(each.seconds for each in side):.1f}" for side in zip(*pairs, strict=True))
+            seconds = " / ".join(f"{median(each.seconds for each in side):.4g}" for side in zip(*pairs, strict=True))
             memory = " / ".join(f"{max(each.peak_mb for each in side):,.0f}" for side in zip(*pairs, strict=True))
             scores = f"{turns[-1][0][1]} / {turns[-1][number][1]}"
             print(f"| {title}{variant} | {seconds} | {median(ratios):.2f}x{spread} | {memory} | {scores} |", flush=True)
@@ -168,8 +173,9 @@ class Benchmark:
             result = json.loads(measured.output)
             return replace(measured, seconds=result["seconds"]), f"{result['map']:.7f}"
 
-        title = f"mAP of {self.load.dense_images:,} dense images"
-        self.compare(title, lambda: side("pycocotools"), {"": lambda: side("fishbench")})
+        for stock in ("default", "trimmed"):
+            title = f"mAP of {self.load.dense_images:,} dense images, {stock} pycocotools"
+            self.compare(title, partial(side, stock), {"": partial(side, "ours")})
 
     def sweep(self):
         case, plan = self.load.sweep, self.folder / "plan.toml"

@@ -4,17 +4,20 @@ import json
 import sys
 import time
 from contextlib import redirect_stdout
+from functools import partial
 
 import numpy as np
 
 
-def with_pycocotools(truth_file, rows):
+def with_pycocotools(truth_file, rows, *, trimmed=False):
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
     truth = COCO(truth_file)
     started = time.perf_counter()
     evaluator = COCOeval(truth, truth.loadRes(rows), "bbox")
+    if trimmed:  # to the one size range and the one cap that fishbench computes
+        evaluator.params.areaRng, evaluator.params.maxDets = [[0, 1e10]], [300]
     evaluator.evaluate()
     evaluator.accumulate()
     return evaluator.eval["precision"][..., 0, -1].mean(), time.perf_counter() - started
@@ -44,6 +47,7 @@ def with_fishbench(truth_file, rows):
 
 if __name__ == "__main__":
     side, folder = sys.argv[1:]
+    sides = {"default": with_pycocotools, "trimmed": partial(with_pycocotools, trimmed=True), "ours": with_fishbench}
     with open(f"{folder}/found.json") as stream, redirect_stdout(sys.stderr):
-        score, seconds = globals()[f"with_{side}"](f"{folder}/truth.json", json.load(stream))
+        score, seconds = sides[side](f"{folder}/truth.json", json.load(stream))
     print(json.dumps({"map": score, "seconds": seconds}))

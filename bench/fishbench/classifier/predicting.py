@@ -15,9 +15,9 @@ from safetensors.torch import load_file
 
 from fishbench.deploy.media import Media, output_folder
 from fishbench.errors import UsageError
-from fishbench.reporting.rows import is_classifier
 from fishbench.runs.folder import write_table
 from fishbench.runs.records import find_run
+from fishbench.runs.rows import is_classifier
 from fishbench.runs.settings import Place, Settings
 from fishbench.training.frames import resized
 from fishbench.training.hardware import prepare_hardware

@@ -12,7 +12,7 @@ from torch.nn import functional
 from fishbench.classifier.folds import Fold, View, balanced
 from fishbench.training.frames import Frames
 from fishbench.training.hardware import Hardware
-from fishbench.training.parallel import in_batches
+from fishbench.training.parallel import in_batches, in_chunks
 from fishbench_adapters.classifiers.models import ClassifierSpec
 from fishbench_adapters.classifiers.networks import Classifier
 
@@ -43,7 +43,7 @@ class Features:
 
     def of(self, views: Sequence[View]) -> Tensor:
         missing = [view for view in views if view.key not in self._kept]
-        batches = [missing[start : start + _BATCH] for start in range(0, len(missing), _BATCH)]
+        batches = list(in_chunks(missing, _BATCH))
         fresh = {}
         for batch, images in zip(batches, in_batches(self.pixels, batches, self.hardware), strict=True):
             for view, features in zip(batch, self.of_pixels(images).cpu(), strict=True):
@@ -103,7 +103,7 @@ class ClassificationTask:
 
     def predict(self, network: nn.Module, views: Sequence[View]) -> np.ndarray:
         with torch.no_grad(), self.features.hardware.autocast():
-            parts = (self.features.of(views[start : start + _BATCH]) for start in range(0, len(views), _BATCH))
+            parts = map(self.features.of, in_chunks(views, _BATCH))
             chances = self.classifier.probabilities(torch.cat([network(part) for part in parts]))
         if not chances.isfinite().all():
             raise FloatingPointError("the network's outputs are not finite")

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import fishbench
-from fishbench.classifier.summary import classifier_summary
+from fishbench.reporting.classifier_summary import classifier_summary
 from fishbench.reporting.summary import aligned, number, summary
 from fishbench.runs.settings import Settings
 

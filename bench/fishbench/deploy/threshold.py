@@ -5,10 +5,10 @@ from typing import Any
 from fishbench.console import stderr
 from fishbench.errors import UsageError
 from fishbench.reporting.advice import too_few
-from fishbench.reporting.rows import is_classifier
 from fishbench.runs.folder import Record, RunFolder
 from fishbench.runs.records import find_run
 from fishbench.runs.rescoring import at_threshold, has_detections, read_tradeoffs
+from fishbench.runs.rows import is_classifier
 from fishbench.runs.settings import Place, checked_number
 from fishbench.scoring.tradeoff import THRESHOLDS
 

@@ -12,9 +12,9 @@ from importlib.util import find_spec
 from typing import Any
 
 from fishbench.errors import RunFailed, UsageError, require_extra
-from fishbench.reporting.rows import is_classifier
 from fishbench.runs.records import find_run
 from fishbench.runs.rescoring import has_detections
+from fishbench.runs.rows import is_classifier
 from fishbench.runs.settings import Place, Places, Settings, as_list, checked_number
 from fishbench.runs.tags import read_tags, tags_file
 

@@ -10,9 +10,9 @@ import numpy as np
 from fiftyone import ViewField as F
 
 from fishbench.classifier.runner import read_answers
-from fishbench.reporting.rows import is_classifier
 from fishbench.runs.folder import Record, RunFolder
 from fishbench.runs.rescoring import load_detections, load_stored
+from fishbench.runs.rows import is_classifier
 from fishbench.runs.tags import REAL_FISH, Tags
 from fishbench.scoring.found import Found
 from fishbench.scoring.matching import evaluate

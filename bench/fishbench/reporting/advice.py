@@ -90,7 +90,7 @@ def describe(row: Row) -> str:
     how = {"all": "", "none": " (audited)"}.get(row["update"], f" ({row['update']}-only)")
     if not row["ood"]:
         return f"{row['model']}{how}" + (" with no OOD images" if row["ood"] == 0 else f" from {row['weights']}")
-    how += " (branched)" * row["branch"]
+    how += " (branched)" * row["branch"] + " (repaired)" * row["repair"]
     pick = "hard " if row["ood_pick"] == "hard" else ""
     return f"{row['model']}{how} with {row['ood']:.0%} {pick}OOD images from {row['ood_source'].replace('+', ', ')}"
 

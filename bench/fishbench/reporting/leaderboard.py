@@ -9,10 +9,10 @@ from filelock import FileLock
 from fishbench.console import stderr
 from fishbench.errors import UsageError
 from fishbench.reporting.ranking import ranked_classifiers, ranked_rows
-from fishbench.reporting.rows import CLASSIFIER_COLUMNS, LEADING_COLUMNS, is_classifier, row_of
 from fishbench.runs.folder import Record, RunFolder, runs_folder, write_table
 from fishbench.runs.records import read_records
 from fishbench.runs.rescoring import at_threshold, has_detections
+from fishbench.runs.rows import CLASSIFIER_COLUMNS, LEADING_COLUMNS, is_classifier, row_of
 from fishbench.runs.settings import Place, Settings, checked_number
 
 

@@ -12,8 +12,8 @@ from fishbench.scoring.protocol import EMPTY_FRAMES
 Row = Mapping[str, Any]
 
 SETUP_COLUMNS = (
-    "model", "data", "weights", "update", "ood", "ood_source", "ood_pick", "branch", "epochs", "imgsz", "batch", "lr",
-    "nms_iou", "threshold",
+    "model", "data", "weights", "update", "ood", "ood_source", "ood_pick", "branch", "repair", "epochs", "imgsz",
+    "batch", "lr", "nms_iou", "threshold",
 )  # fmt: skip
 
 

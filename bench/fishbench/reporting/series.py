@@ -43,6 +43,7 @@ def _label(setup: Setup, lines: Sequence[Sequence[Setup]]) -> str:
         setup["model"],
         *([setup["update"]] * (setup["update"] != "all")),
         *["hard"] * (setup["ood_pick"] == "hard"),
+        *["repair"] * setup["repair"],
         *["branched"] * setup["branch"],
     ]
     siblings = [line[-1] for line in lines if all(line[-1][key] == setup[key] for key in ("model", "update"))]

@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
-from fishbench.errors import RunFailed
-from fishbench.reporting.rows import row_of
 from fishbench.runs.folder import Record, slug
 from fishbench.runs.inputs import Inputs
 from fishbench.runs.job import Job, Worker
@@ -26,15 +24,10 @@ class DetectionJob(Job[DetectorWorker]):
     inputs: Inputs
     trunk: "DetectionJob | None" = None  # the run that this one branches from
 
-    def finish(self) -> dict[str, Any]:
-        if self.trunk and not self.folder.checkpoint.exists():
-            try:
-                replace(self.trunk).finish()  # a copy, whose network is freed before this run trains
-            except RunFailed as error:
-                cause = f"Its trunk {error}"
-                record = self.record | {"run": self.folder.path.name, "status": "failed", "error": cause}
-                raise RunFailed(cause, row_of(record)) from error
-        return super().finish()
+    def train(self) -> None:
+        if self.trunk:
+            replace(self.trunk).finish()  # a copy, whose network is freed before this run trains
+        super().train()
 
     def scored(self, record: Record, earlier: Record) -> Record:
         in_domain = [*self.inputs.split("val"), *self.inputs.split("test")]

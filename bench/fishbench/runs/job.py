@@ -11,8 +11,8 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from fishbench.errors import RunFailed, UsageError, explain_os_error
 from fishbench.reporting.leaderboard import write_leaderboard
-from fishbench.reporting.rows import row_of
 from fishbench.runs.folder import Record, RunFolder
+from fishbench.runs.rows import row_of
 from fishbench.runs.tags import read_tags
 from fishbench_adapters.errors import ModelError
 from fishbench_datasets.errors import DataError
@@ -53,6 +53,9 @@ class Job(ABC, Generic[SomeWorker]):
     def scored(self, record: Record, earlier: Record) -> Record:
         """The record with its scores, once the checkpoint exists."""
 
+    def train(self) -> None:
+        self.worker.make_checkpoint()
+
     def finish(self) -> dict[str, Any]:
         read_tags(self.folder.results)  # a damaged file should stop the run before it trains, not after
         if not self.folder.path.exists():
@@ -75,15 +78,17 @@ class Job(ABC, Generic[SomeWorker]):
 
     def _train_if_needed(self, record: Record, earlier: Record) -> None:
         if not self.folder.checkpoint.exists():
-            worker = self.worker
+            _ = self.worker  # a refusal must not leave the record at "running"
             if earlier.get("status") != "done":  # a finished record keeps its row until it can be replaced
                 self.folder.write_record(record)
             shutil.rmtree(self.folder.detections, ignore_errors=True)
-            worker.make_checkpoint()
+            self.train()
 
     def _failure(self, record: Record, earlier: Record, error: Exception) -> RunFailed:
         if isinstance(error, OSError):
             cause = f"{explain_os_error(error)} The same command then resumes from the last finished epoch."
+        elif isinstance(error, RunFailed):
+            cause = f"Its trunk {error}"
         elif isinstance(error, FloatingPointError):
             cause = f"The model diverged: {error}. Lower --lr, or try --no-amp."
         elif "out of memory" in str(error) or isinstance(error, MemoryError):

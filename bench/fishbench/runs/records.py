@@ -8,7 +8,7 @@ from filelock import Timeout
 
 from fishbench.console import stderr
 from fishbench.errors import UsageError
-from fishbench.runs.folder import CHECKPOINT, RECORD, Record, RunFolder, runs_folder
+from fishbench.runs.folder import RECORD, Record, RunFolder, runs_folder
 from fishbench.runs.rescoring import has_detections, rescored, tags_stamp
 from fishbench.runs.settings import Place
 from fishbench.runs.tags import REAL_FISH, read_tags
@@ -36,7 +36,7 @@ def find_run(typed: Place, results: Place) -> tuple[RunFolder, Record]:
         file.parent for file in sorted(runs.glob(f"*/{RECORD}")) if str(typed).lower() in file.parent.name.lower()
     ]
     # A checkout's results hold records alone, which should not make a trained run's name ambiguous.
-    matches = [each for each in matches if (each / CHECKPOINT).exists()] or matches
+    matches = [each for each in matches if not _is_record_alone(RunFolder(each))] or matches
     if not matches:
         raise UsageError(f"{typed}: no such run in {runs}. `bench leaderboard` lists them; check --results too.")
     if len(matches) > 1:
@@ -47,6 +47,10 @@ def find_run(typed: Place, results: Place) -> tuple[RunFolder, Record]:
         state = "has only its record here" if record["status"] == "done" else "has not finished"
         raise UsageError(f"{folder.path.name} {state}. Give its training command again first.")
     return folder, _retagged(folder, record, read_tags(folder.results).marked(REAL_FISH))
+
+
+def _is_record_alone(folder: RunFolder) -> bool:
+    return not folder.checkpoint.exists() and (folder.read_record() or {}).get("status") == "done"
 
 
 def _retagged(folder: RunFolder, record: Record, real_fish: Collection[str]) -> Record:

@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from fishbench.runs.detection_job import DetectionJob, DetectorWorker
-from fishbench.runs.folder import RunFolder
+from fishbench.runs.folder import Record, RunFolder
 from fishbench.runs.inputs import Reader, gather_inputs
 from fishbench.runs.rescoring import tags_stamp
 from fishbench.runs.settings import Settings
@@ -53,6 +53,8 @@ def prepare(reader: Reader, model: str, **options: Any) -> DetectionJob:
     if trunk:
         fixed["branch"] = True
     recipe = {"version": RECIPE_VERSION} | asdict(spec.recipe) | {"hsv": list(spec.recipe.hsv)}
+    if settings.is_touch_up:
+        recipe["touch_up"] = dict(zip(("epochs", "lr"), settings.epochs_and_lr(), strict=True))
     ood_images = {"train": fingerprint(inputs.ood_train()), "val": fingerprint(inputs.ood_val)}
     if inputs.pools:
         ood_images |= {"pool": fingerprint(inputs.pool()), "always": fingerprint(inputs.always)}
@@ -67,7 +69,7 @@ def prepare(reader: Reader, model: str, **options: Any) -> DetectionJob:
     unusual += ["branch"] * settings.branch
     words = [spec.name, data["name"], f"ood{settings.ood:g}", *unusual, f"s{settings.seed}"]
     folder = RunFolder.named(settings.results, words, identity)
-    record = {
+    record: Record = {
         "settings": fixed | {"threshold": settings.threshold},
         "recipe": recipe,
         "masks": spec.masks,
@@ -79,6 +81,9 @@ def prepare(reader: Reader, model: str, **options: Any) -> DetectionJob:
             "tags": tags_stamp(inputs.tagged),
         },
     }
+
+    if trunk:
+        record["trunk"] = trunk.folder.path.name
 
     def make_worker() -> DetectorWorker:
         from fishbench.runs.training_worker import TrainingWorker  # torch takes seconds to import

@@ -9,7 +9,7 @@ from pathlib import Path
 from fishbench.console import stderr
 from fishbench.errors import UsageError
 from fishbench.runs.folder import CHECKPOINT, TRAIN_IMAGES, runs_folder
-from fishbench.runs.settings import Settings
+from fishbench.runs.settings import WEIGHT_KINDS, Settings
 from fishbench_adapters.errors import ModelError
 from fishbench_adapters.spec import ModelSpec
 from fishbench_datasets.errors import DataError
@@ -38,7 +38,7 @@ class Weights:
 def resolve_weights(settings: Settings, spec: ModelSpec) -> Weights:
     typed = os.fspath(settings.weights)
     kind = typed.lower()
-    sources = {"pretrained": spec.weights_url, "backbone": spec.backbone, "none": "none"}
+    sources = dict(zip(WEIGHT_KINDS, (spec.weights_url, spec.backbone, "none"), strict=True))
     if kind == "none" and settings.update != "all":
         raise UsageError(f"--update {settings.update} cannot learn from --weights none. Give trained weights.")
     if kind == "pretrained" and not spec.weights_url and spec.backbone:

@@ -43,9 +43,11 @@ def networks_at_once(hardware: Hardware) -> int:
     return max(count for count in range(1, _MAX_CPU_NETWORKS + 1) if hardware.cores % count <= hardware.cores // 8)
 
 
-def in_lanes(make: Callable[[Job], Made], jobs: Iterable[Job], hardware: Hardware) -> Iterator[Made]:
+def in_lanes(
+    make: Callable[[Job], Made], jobs: Iterable[Job], hardware: Hardware, gpu_lanes: int = _MAX_WORKERS
+) -> Iterator[Made]:
     """`map`, on threads that divide the cores between them. Beside a GPU, the spare ones decode."""
-    lanes = networks_at_once(hardware) if hardware.device.type == "cpu" else min(hardware.cores, _MAX_WORKERS)
+    lanes = networks_at_once(hardware) if hardware.device.type == "cpu" else min(hardware.cores, gpu_lanes)
     pool = ThreadPoolExecutor(lanes, initializer=hardware.claim, initargs=(hardware.cores // lanes,))
     pending: deque[Future[Made]] = deque()
     try:

@@ -19,6 +19,7 @@ from fishbench_datasets.masks import encode_mask
 from fishbench_datasets.types import Sample
 
 STRIDE = 32
+_STREAM_BATCH = 16  # a caller that draws on its frames holds a few batches of them at full size
 # Pixels and images. A CPU is fastest while a batch's activations fit its cache; a GPU wants large batches.
 _BATCH_LIMITS = {"cpu": (8 * 256 * 256, 16), "mps": (8 * 640 * 640, 32), "cuda": (32 * 640 * 640, 128)}
 
@@ -59,15 +60,17 @@ class Predictor:
             return sample, resized(image, self.frames.size_of(sample))
 
         alike = groupby(map(shrunk, images), lambda pair: self._input_size(pair[0]))
-        batches = (batch for _, pairs in alike for batch in in_chunks(pairs, self.batch_size))
-        for found in in_lanes(lambda batch: self._predict_batch(*zip(*batch, strict=True)), batches, self.hardware):
+        batches = (batch for _, pairs in alike for batch in in_chunks(pairs, min(self.batch_size, _STREAM_BATCH)))
+        for found in in_lanes(
+            lambda batch: self._predict_batch(*zip(*batch, strict=True)), batches, self.hardware, gpu_lanes=2
+        ):
             yield from found
 
     def _predict_batch(self, samples: Sequence[Sample], pixels: Iterable[np.ndarray]) -> list[Found]:
         images = np.stack(list(map(self._padded, samples, pixels)))
         adapter = self._idle.get()
         try:
-            detections = list(self._detect(adapter, images))
+            detections = [each.on_cpu() for each in self._detect(adapter, images)]
         finally:
             self._idle.put(adapter)
         return list(map(self._in_original_pixels, detections, samples))
@@ -86,8 +89,7 @@ class Predictor:
         by_shape: dict[tuple[int, ...], list[int]] = {}
         for row, sample in enumerate(samples):
             by_shape.setdefault(self._input_size(sample), []).append(row)
-        step = self.batch_size
-        return [rows[start : start + step] for rows in by_shape.values() for start in range(0, len(rows), step)]
+        return [batch for rows in by_shape.values() for batch in in_chunks(rows, self.batch_size)]
 
     def _padded(self, sample: Sample, pixels: np.ndarray) -> np.ndarray:
         (width, height), padded, (left, top) = self._layout(sample)
@@ -112,19 +114,19 @@ class Predictor:
     def _in_original_pixels(self, detections: Detections, sample: Sample) -> Found:
         size, padded, corner = self._layout(sample)
         original = np.array([sample.width, sample.height])
-        boxes = (detections.boxes_xyxy.cpu().numpy() - np.tile(corner, 2)) * np.tile(original / size, 2)
-        scores = detections.scores.float().cpu().numpy()
+        boxes = (detections.boxes_xyxy.numpy() - np.tile(corner, 2)) * np.tile(original / size, 2)
+        scores = detections.scores.float().numpy()
         if not (np.isfinite(boxes).all() and np.isfinite(scores).all()):
             raise FloatingPointError("the network's boxes are not finite")
         boxes = boxes.clip(0, np.tile(original, 2)).astype(np.float32)
         inside = (boxes[:, 2:] > boxes[:, :2]).all(1)  # the others lie wholly in the padding
         masks = []
         if detections.mask_logits is not None:
-            logits = detections.mask_logits.cpu().numpy()[inside]
+            logits = detections.mask_logits.numpy()[inside]
             cells_per_input_px = np.array(logits.shape[:0:-1]) / padded
             scale, shift = size / original * cells_per_input_px, corner * cells_per_input_px
             masks = [_mask(each, box, scale, shift, sample) for each, box in zip(logits, boxes[inside], strict=True)]
-        return Found(boxes[inside], scores[inside], detections.labels.cpu().numpy()[inside], masks)
+        return Found(boxes[inside], scores[inside], detections.labels.numpy()[inside], masks)
 
 
 def _mask(logits: np.ndarray, box: np.ndarray, scale: np.ndarray, shift: np.ndarray, sample: Sample) -> dict[str, Any]:

@@ -2,12 +2,13 @@
 
 import copy
 import random
+from unittest.mock import patch
 
 import torch
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from torchvision.io import decode_image
-from torchvision.models import get_model
+from torchvision.models import get_model, mobilenet_v3_large
 from torchvision.ops import box_convert
 
 
@@ -74,10 +75,10 @@ class Detector:
         if not rows:
             return 0
         evaluator = COCOeval(truth, truth.loadRes(rows), "bbox")
+        evaluator.params.areaRng, evaluator.params.maxDets = [[0, 1e10]], [300]
         evaluator.evaluate()
         evaluator.accumulate()
-        evaluator.summarize()
-        return evaluator.stats[0]
+        return evaluator.eval["precision"].mean()
 
     @torch.no_grad()
     def predict(self, source):
@@ -92,9 +93,6 @@ class Detector:
 
 def _ssdlite(limits):
     """With the full tail that ImageNet weights have. torchvision builds that only when it downloads them."""
-    from unittest.mock import patch
-
-    from torchvision.models import mobilenet_v3_large
 
     def untrained(weights, progress, norm_layer, reduced_tail, **rest):
         return mobilenet_v3_large(norm_layer=norm_layer)

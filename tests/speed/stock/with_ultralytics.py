@@ -20,6 +20,7 @@ class Detector:
     def train(self):
         job = self.job
         options = {"epochs": job.epochs, "pretrained": bool(job.weights), "cache": "ram", "plots": False}
+        options["close_mosaic"] = min(10, job.epochs // 3)  # or a short run would have no mosaic at all
         self.model.train(data=f"{job.data}/data.yaml", **options, **self.options)
 
     def predict(self, source):

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fishbench.classifier.summary import FIGURES, with_interval
+from fishbench.reporting.classifier_summary import FIGURES, with_interval
 from fishbench.reporting.figures import panels, read_history, with_legend
 from fishbench.reporting.ranking import Setup
 from fishbench.reporting.tables import Table

@@ -45,7 +45,9 @@ def row_of(record: Record) -> dict[str, Any]:
     for name, source in record.get("sources", {}).items():
         row |= {f"{key}_{name}": source[key] for key in ("mixed", "fish_left_out", "edition")}
     return row | {
-        "branch": record["settings"].get("branch", False),
+        "branch": "trunk" in record,
+        "trunk": record.get("trunk"),
+        "repair": "touch_up" in record.get("recipe", {}) and "trunk" not in record,
         "nms_iou": record["settings"]["nms_iou"],
         "max_det": record["settings"]["max_det"],
         "classes": "+".join(data.get("classes", ())) or None,
