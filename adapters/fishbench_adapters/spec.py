@@ -6,7 +6,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Recipe:
-    """How a model is trained. It is the same at every OOD share; only a repair or a branch departs from it."""
+    """How a model is trained. It is the same at every OOD share."""
 
     optimizer: Literal["adamw", "sgd"] = "adamw"
     lr: float = 0.001

@@ -118,6 +118,22 @@ def test_only_repairs_and_branches_are_gentle(change, is_touch_up, epochs, lr):
     assert (settings.is_touch_up, *settings.epochs_and_lr()) == (is_touch_up, epochs, pytest.approx(lr))
 
 
+@pytest.mark.parametrize(("pick", "expected"), [("hard", [True] * 5 + [False]), ("random", [True] * 6)])
+def test_a_hard_run_ends_on_the_statistics_that_it_predicts_with(pick, expected, small, tmp_path, monkeypatch):
+    from fishbench.training.detection import DetectionTask
+
+    uses_the_batch, loss = [], DetectionTask.loss
+
+    def watched(task, batch):
+        uses_the_batch.append(task.network.model[0].bn.training)
+        return loss(task, batch)
+
+    monkeypatch.setattr(DetectionTask, "loss", watched)
+    options = small | {"epochs": 6, "batch": 8, "results": tmp_path}
+    fishbench.run("yolov8n", weights="none", ood=0.4, ood_pick=pick, **options)
+    assert uses_the_batch == expected
+
+
 def test_a_run_that_a_tag_changed_is_not_another_seed(small, tmp_path):
     options = small | {"model": "yolov8n", "weights": "none", "ood": 0.4, "results": tmp_path}
     before = fishbench.run(**options)

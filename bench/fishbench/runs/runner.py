@@ -55,6 +55,8 @@ def prepare(reader: Reader, model: str, **options: Any) -> DetectionJob:
     recipe = {"version": RECIPE_VERSION} | asdict(spec.recipe) | {"hsv": list(spec.recipe.hsv)}
     if settings.is_touch_up:
         recipe["touch_up"] = dict(zip(("epochs", "lr"), settings.epochs_and_lr(), strict=True))
+    elif settings.update == "all" and settings.frozen_epochs():
+        recipe["frozen_epochs"] = settings.frozen_epochs()
     ood_images = {"train": fingerprint(inputs.ood_train()), "val": fingerprint(inputs.ood_val)}
     if inputs.pools:
         ood_images |= {"pool": fingerprint(inputs.pool()), "always": fingerprint(inputs.always)}

@@ -19,6 +19,7 @@ OOD_PICKS = ("random", "hard")
 WEIGHT_KINDS = ("pretrained", "backbone", "none")
 
 _MOST_REPAIR_EPOCHS = 10
+_MOST_FROZEN_EPOCHS = 5
 _BRANCH_EPOCHS_SHARE = 0.1
 _TOUCH_UP_LR_SHARE = 0.3
 
@@ -93,6 +94,15 @@ class Settings:
         if self.branch:
             return math.ceil(self.epochs * _BRANCH_EPOCHS_SHARE), self.lr * _TOUCH_UP_LR_SHARE
         return self.epochs, self.lr
+
+    def frozen_epochs(self) -> int:
+        """How many of the last epochs keep the normalisation statistics as they are."""
+        # OOD images would shift the statistics, which costs more mAP than a touch-up can win back.
+        if self.update != "all" or self.is_touch_up:
+            return self.epochs
+        # A batch's own statistics can hide a false fish that the stored ones show at 0.99. Mining then finds it
+        # again and again, and the loss never sees it.
+        return min(self.epochs // 6, _MOST_FROZEN_EPOCHS) if self.ood_pick == "hard" else 0
 
     def completed_for(self, spec: ModelSpec) -> "Settings":
         """The same request with the model's own defaults filled in."""

@@ -62,8 +62,7 @@ class TrainingWorker(CheckpointWorker):
         settings, recipe = self.settings, self.spec.recipe
         adapter, new_layers = self._start
         del self._start  # the trained network is not needed once it is saved
-        # OOD images would shift the normalisation statistics, which costs more mAP than a few epochs can win back.
-        frozen, (epochs, lr) = settings.update != "all" or settings.is_touch_up, settings.epochs_and_lr()
+        frozen, (epochs, lr) = settings.frozen_epochs(), settings.epochs_and_lr()
         schedule = Schedule(epochs, settings.patience, settings.batch, lr, settings.seed, recipe, frozen)
         if self.trunk:
             adapter.load(read_checkpoint(self.trunk.checkpoint), with_class_layers=True)

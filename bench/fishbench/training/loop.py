@@ -47,7 +47,7 @@ class Schedule:
     lr: float
     seed: int
     recipe: Recipe
-    freeze_statistics: bool = False
+    frozen_epochs: int = 0  # the last ones, in which the normalisation statistics stay as they are
 
     def lr_at(self, step: int, steps_per_epoch: int) -> float:
         """Linear warm-up over at most a third of the run, on top of linear decay."""
@@ -97,7 +97,7 @@ def fit(
 def _begin_epoch(network: nn.Module, schedule: Schedule, number: int) -> None:
     torch.manual_seed(int(np.random.default_rng([schedule.seed, number]).integers(2**63)))
     network.train()
-    if schedule.freeze_statistics:
+    if number > schedule.epochs - schedule.frozen_epochs:
         for module in network.modules():
             if isinstance(module, nn.modules.batchnorm._NormBase):
                 module.eval()
