@@ -92,7 +92,15 @@ def _setup(name, val_recalls, test_recall):
         fish = Reach(np.where(THRESHOLDS <= 0.9, round(1000 * recall), 0), 1000)
         return Tradeoff(fish, Reach(4 * fish.counts, 4000), _images([0.3] * 5 + [0.01] * 95))
 
-    row = {"model": name, "update": "all", "ood": 0.3, "ood_pick": "random", "ood_source": "coco"}
+    row = {
+        "model": name,
+        "update": "all",
+        "ood": 0.3,
+        "ood_pick": "random",
+        "branch": False,
+        "repair": False,
+        "ood_source": "coco",
+    }
     curves = {
         f"{name}{seed}": {"val": part(recall), "test": part(test_recall)} for seed, recall in enumerate(val_recalls)
     }
