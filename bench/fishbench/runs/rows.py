@@ -87,7 +87,8 @@ def _classifier_row(record: Record) -> dict[str, Any]:
 
 def _setup(record: Record, trained_on: object) -> str:
     """The same for runs that differ only in their seed."""
-    settings = {key: value for key, value in record["settings"].items() if key not in ("seed", "threshold")}
+    passed_over = ("seed", "threshold", "group_by")  # some stored records hold the last; the fingerprints cover it
+    settings = {key: value for key, value in record["settings"].items() if key not in passed_over}
     return _digest([settings, record.get("recipe"), record["weights"]["source"], trained_on])
 
 
