@@ -2,15 +2,16 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 from torchvision.ops import MultiScaleRoIAlign
+
+from fishbench_adapters.lookup import WeightedRows, can_look_up
 
 
 class LookupRoIAlign(MultiScaleRoIAlign):
-    """Gives what its parent gives, which still does the work on a GPU and in an exported graph."""
+    """Gives what its parent gives."""
 
     def forward(self, x: dict[str, Tensor], boxes: list[Tensor], image_shapes: list[tuple[int, int]]) -> Tensor:
-        if boxes[0].device.type != "cpu" or torch.jit.is_tracing():
+        if not can_look_up(boxes[0]):
             return super().forward(x, boxes, image_shapes)
         if self.scales is None:
             super().forward(x, [each[:0] for each in boxes], image_shapes)  # works out the scales and the level rule
@@ -29,9 +30,7 @@ class LookupRoIAlign(MultiScaleRoIAlign):
         xs, x_weights = self._taps(corners[:, 0], corners[:, 2], width, self.output_size[1])
         rows = (first_row[:, None, None] + ys * width[:, None, None])[:, :, None, :, None] + xs[:, None, :, None, :]
         weights = y_weights[:, :, None, :, None] * x_weights[:, None, :, None, :]
-        pooled = functional.embedding_bag(
-            rows.flatten(3).flatten(0, 2), table, per_sample_weights=weights.flatten(3).flatten(0, 2), mode="sum"
-        )
+        pooled = WeightedRows.apply(table, rows.int().flatten(3).flatten(0, 2), weights.flatten(3).flatten(0, 2))
         return pooled.view(len(level), *self.output_size, table.shape[1]).permute(0, 3, 1, 2)
 
     def _taps(self, start: Tensor, end: Tensor, length: Tensor, bins: int) -> tuple[Tensor, Tensor]:

@@ -13,8 +13,9 @@ from torchvision.ops import box_convert
 from fishbench_adapters.adapter import CLASS_PRIOR, Adapter, Detections, Limits, Target
 from fishbench_adapters.backbones import adapt_stem, copy_layers
 from fishbench_adapters.checkpoints import State
+from fishbench_adapters.deformable_attention import LookupAttention
 from fishbench_adapters.precision import full_precision, in_float32, require_finite
-from fishbench_adapters.ultralytics_library import architecture, label_batch, save_for_ultralytics, tasks
+from fishbench_adapters.ultralytics_library import MSDeformAttn, architecture, label_batch, save_for_ultralytics, tasks
 
 _CLASS_BIAS = re.compile(r"model\.\d+\.enc_score_head\.bias")
 
@@ -76,4 +77,16 @@ class RtdetrAdapter(Adapter):
             # The decoder's anchors, and so its boxes, take their type from these layers' output.
             for layer in self.network.model[-1].input_proj:
                 stack.enter_context(layer.register_forward_hook(lambda module, inputs, output: output.float()))
+            # Only for the pass, so that an exported checkpoint names none of our classes.
+            for layer in self.network.model[-1].decoder.layers:
+                layer.cross_attn.__class__ = LookupAttention
+                stack.callback(setattr, layer.cross_attn, "__class__", MSDeformAttn)
+            for module in self.network.modules():
+                if isinstance(module, nn.MultiheadAttention):
+                    stack.enter_context(module.register_forward_pre_hook(_without_weights, with_kwargs=True))
             return in_float32(self.network.predict(images, batch=denoising))
+
+
+def _without_weights(module: nn.Module, arguments: Any, keywords: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Ultralytics asks for the attention weights and drops them, which keeps torch from its fused kernels."""
+    return arguments, keywords | {"need_weights": False}

@@ -46,9 +46,10 @@ def _contained() -> Iterator[None]:
 
 with _contained():
     from ultralytics.nn import tasks
+    from ultralytics.nn.modules import MSDeformAttn
     from ultralytics.utils import DEFAULT_CFG
 
-__all__ = ["DEFAULT_CFG", "architecture", "label_batch", "save_for_ultralytics", "tasks"]
+__all__ = ["DEFAULT_CFG", "MSDeformAttn", "architecture", "label_batch", "save_for_ultralytics", "tasks"]
 
 
 def architecture(variant: str, classes: int) -> dict[str, Any]:

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from fishbench.deploy.exporting import export
     from fishbench.deploy.predicting import predict
     from fishbench.inspection.session import inspect
-    from fishbench.reporting.leaderboard import leaderboard
     from fishbench.reporting.page import report
     from fishbench.runs.auditor import audit
+    from fishbench.runs.leaderboard import leaderboard
     from fishbench.runs.runner import run
     from fishbench.runs.scorer import score
     from fishbench.sweeps.sweeper import sweep
@@ -56,7 +56,7 @@ _HOMES = {
     "export": "deploy.exporting",
     "predict": "deploy.predicting",
     "inspect": "inspection.session",
-    "leaderboard": "reporting.leaderboard",
+    "leaderboard": "runs.leaderboard",
     "report": "reporting.page",
     "check_data": "data.check",
     "get_data": "data.catalogue",

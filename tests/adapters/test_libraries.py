@@ -25,8 +25,10 @@ from fishbench_adapters import models
 from fishbench_adapters.adapter import Limits, Target
 from fishbench_adapters.backbones import IMAGENET_MEAN, IMAGENET_STD, timm_model
 from fishbench_adapters.checkpoints import Checkpoint
+from fishbench_adapters.deformable_attention import LookupAttention
 from fishbench_adapters.models import BUILT_IN, find_model
 from fishbench_adapters.roi_pooling import LookupRoIAlign
+from fishbench_adapters.ultralytics_library import MSDeformAttn
 from support.commands import folder_of, record_of
 from support.stock_models import CAP, FAMILIES, FLOOR, NMS_IOU, save_as_published, stock_detections, stock_model
 
@@ -178,6 +180,21 @@ def test_region_pooling_equals_torchvisions(seed, counts):
             (pooled, torch.autograd.grad(pooled.square().sum(), list(maps.values()), materialize_grads=True))
         )
     torch.testing.assert_close(*results, atol=2e-3, rtol=1e-3)
+
+
+@given(st.integers(0, 1000), st.lists(st.tuples(st.integers(1, 6), st.integers(1, 6)), min_size=3, max_size=3))
+def test_deformable_attention_equals_ultralytics(seed, shapes):
+    torch.manual_seed(seed)
+    layer = MSDeformAttn(16, n_levels=3, n_heads=2)
+    for parameter in layer.parameters():
+        nn.init.normal_(parameter, std=0.3)
+    query, value = torch.randn(2, 5, 16), torch.randn(2, sum(height * width for height, width in shapes), 16)
+    inputs = [each.requires_grad_() for each in (query, torch.rand(2, 5, 1, 4), value)]
+    results = []
+    for layer.__class__ in (MSDeformAttn, LookupAttention):
+        output = layer(*inputs, shapes)
+        results.append((output, torch.autograd.grad(output.square().sum(), [*inputs, *layer.parameters()])))
+    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3)
 
 
 def test_nms_has_no_time_limit(monkeypatch):

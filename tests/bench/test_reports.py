@@ -11,7 +11,7 @@ from scipy import stats
 import fishbench
 from fishbench.cli.main import main
 from fishbench.reporting.advice import answer, candidates
-from fishbench.reporting.ranking import Estimate, Setup
+from fishbench.runs.ranking import Estimate, Setup
 from fishbench.scoring.found import Found, Predictions
 from fishbench.scoring.thresholds import Curve
 from fishbench.scoring.tradeoff import THRESHOLDS, Reach, Tradeoff

@@ -10,7 +10,7 @@ import pytest
 
 import fishbench
 from fishbench.cli.main import main
-from fishbench.reporting.leaderboard import write_leaderboard
+from fishbench.runs.leaderboard import write_leaderboard
 from fishbench.scoring.found import Predictions
 from fishbench_datasets.locating import locate
 from fishbench_datasets.ood import read_source

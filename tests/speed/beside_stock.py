@@ -193,7 +193,11 @@ class Benchmark:
             measured, result = self.bench("sweep", plan, *self.training_flags(case), *flags)
             return measured, means(result["runs"])
 
-        sides = {"": ours, ", hard": lambda: ours("--ood-pick=hard"), ", `--branch`": lambda: ours("--branch")}
+        variants = [[], ["--ood-pick=hard"], ["--branch"]]
+        if self.device == "cpu":  # a run for each core does more than one run on all of them
+            workers = f"--workers={min(len(os.sched_getaffinity(0)), len(FRACTIONS))}"
+            variants[1:2] = [[workers], [workers, "--ood-pick=hard"]]
+        sides = {"".join(f", `{flag}`" for flag in flags): partial(ours, *flags) for flags in variants}
         self.compare(f"Sweep {case}, {case.epochs} ep", stock, sides)
 
     def commands(self):

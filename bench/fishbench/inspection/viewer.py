@@ -12,7 +12,7 @@ from typing import Any
 from fishbench.console import stderr
 from fishbench.errors import BAD_INPUT, UsageError, explain
 from fishbench.inspection.database import LOOPBACK, database, free_port
-from fishbench.reporting.leaderboard import write_leaderboard
+from fishbench.runs.leaderboard import write_leaderboard
 from fishbench.runs.records import find_run
 from fishbench.runs.settings import Place
 from fishbench.runs.tags import HARD_NEGATIVE, REAL_FISH, change_tags, read_tags

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import mean, variance
 
-from fishbench.reporting.ranking import Row, Setup
+from fishbench.runs.ranking import Setup
+from fishbench.runs.rows import Row
 from fishbench.scoring.tradeoff import THRESHOLDS, Tradeoff
 
 Tradeoffs = Mapping[str, Mapping[str, Tradeoff]]  # by run, then by part

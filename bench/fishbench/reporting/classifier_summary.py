@@ -1,6 +1,7 @@
 """A classifier's row as a short table."""
 
-from fishbench.reporting.summary import Row, aligned, number
+from fishbench.reporting.summary import aligned, number
+from fishbench.runs.rows import Row
 
 FIGURES = {
     "balanced_accuracy": "Balanced accuracy",

@@ -8,9 +8,9 @@ from matplotlib.ticker import MaxNLocator
 
 from fishbench.reporting.classifier_summary import FIGURES, with_interval
 from fishbench.reporting.figures import panels, read_history, with_legend
-from fishbench.reporting.ranking import Setup
 from fishbench.reporting.tables import Table
 from fishbench.runs.folder import Record, RunFolder
+from fishbench.runs.ranking import Setup
 
 
 def classifier_table(setups: Sequence[Setup]) -> Table:

@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from fishbench.reporting.advice import Tradeoffs
-from fishbench.reporting.ranking import ood_sources
 from fishbench.reporting.series import Series
 from fishbench.runs.folder import RunFolder
+from fishbench.runs.ranking import ood_sources
 
 _COLUMNS, _PANEL_INCHES = 3, (3.9, 2.9)
 _TITLE_COLUMNS = 42

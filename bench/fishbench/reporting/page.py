@@ -14,9 +14,9 @@ from fishbench.reporting import figures, tables
 from fishbench.reporting.advice import Tradeoffs, answer, candidates
 from fishbench.reporting.classifiers import classifier_figures, classifier_table
 from fishbench.reporting.gallery import Picture, data_address, false_positives
-from fishbench.reporting.ranking import Setup, classifier_cohorts, cohorts, ood_sources
 from fishbench.reporting.series import Series, series_of
 from fishbench.runs.folder import Record, RunFolder, slug
+from fishbench.runs.ranking import Setup, classifier_cohorts, cohorts, ood_sources
 from fishbench.runs.records import read_records
 from fishbench.runs.rescoring import read_tradeoffs
 from fishbench.runs.rows import is_classifier, row_of

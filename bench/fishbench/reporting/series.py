@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fishbench.reporting.ranking import Setup
+from fishbench.runs.ranking import Setup
 
 _TRAINING = ("model", "update", "weights", "epochs", "imgsz", "batch", "lr", "data")
 

@@ -1,11 +1,9 @@
 """A run's row as a short table, with what to try next."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
+from fishbench.runs.rows import Row, sources_of
 from fishbench.scoring.protocol import EMPTY_FRAMES
-
-Row = Mapping[str, Any]
 
 _THRESHOLDS = {"": "fixed", "_f1": "best F1", "_r90": "90% recall"}
 _GOOD_RATE = 0.01
@@ -19,10 +17,6 @@ def aligned(lines: Sequence[Sequence[str]]) -> str:
 
 def number(value: float | None, form: str = ".3f") -> str:
     return "-" if value is None else format(value, form)
-
-
-def sources_of(row: Row) -> list[str]:
-    return [key.removeprefix("images_") for key, count in row.items() if key.startswith("images_") and count]
 
 
 def summary(row: Row) -> str:

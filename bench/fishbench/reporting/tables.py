@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from fishbench.reporting.advice import Candidate, describe
-from fishbench.reporting.ranking import Setup
 from fishbench.reporting.series import Series
-from fishbench.reporting.summary import sources_of
+from fishbench.runs.ranking import Setup
+from fishbench.runs.rows import sources_of
 
 Table = list[list[str]]
 

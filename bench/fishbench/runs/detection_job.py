@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
+from fishbench.errors import RunFailed
 from fishbench.runs.folder import Record, slug
 from fishbench.runs.inputs import Inputs
 from fishbench.runs.job import Job, Worker
@@ -26,7 +27,10 @@ class DetectionJob(Job[DetectorWorker]):
 
     def train(self) -> None:
         if self.trunk:
-            replace(self.trunk).finish()  # a copy, whose network is freed before this run trains
+            try:
+                replace(self.trunk).finish()  # a copy, whose network is freed before this run trains
+            except RunFailed as error:
+                raise RunFailed(f"Its trunk {error}", error.row) from error
         super().train()
 
     def scored(self, record: Record, earlier: Record) -> Record:

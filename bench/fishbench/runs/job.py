@@ -10,8 +10,8 @@ from importlib import metadata
 from typing import Any, Generic, Protocol, TypeVar
 
 from fishbench.errors import RunFailed, UsageError, explain_os_error
-from fishbench.reporting.leaderboard import write_leaderboard
 from fishbench.runs.folder import Record, RunFolder
+from fishbench.runs.leaderboard import write_leaderboard
 from fishbench.runs.rows import row_of
 from fishbench.runs.tags import read_tags
 from fishbench_adapters.errors import ModelError
@@ -88,7 +88,7 @@ class Job(ABC, Generic[SomeWorker]):
         if isinstance(error, OSError):
             cause = f"{explain_os_error(error)} The same command then resumes from the last finished epoch."
         elif isinstance(error, RunFailed):
-            cause = f"Its trunk {error}"
+            cause = str(error)
         elif isinstance(error, FloatingPointError):
             cause = f"The model diverged: {error}. Lower --lr, or try --no-amp."
         elif "out of memory" in str(error) or isinstance(error, MemoryError):

@@ -2,9 +2,12 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from fishbench.runs.folder import Record
+
+Row = Mapping[str, Any]
 
 LEADING_COLUMNS = (
     "run", "status", "model", "data", "weights", "update", "ood", "ood_source", "ood_pick", "ood_images", "seed",
@@ -94,3 +97,7 @@ def _setup(record: Record, trained_on: object) -> str:
 
 def _digest(parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def sources_of(row: Row) -> list[str]:
+    return [key.removeprefix("images_") for key, count in row.items() if key.startswith("images_") and count]

@@ -10,7 +10,7 @@ import torch
 from fishbench.errors import UsageError
 from fishbench.training.cpu_convolutions import adapt_convolutions
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,7 @@ def prepare_hardware(requested: str | None, *, mixed_precision: bool) -> Hardwar
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        libc.mallopt(_M_ARENA_MAX, 1)  # or each thread would keep freed memory of its own
     return replace(hardware, dtype=_half_precision(device)) if mixed_precision else hardware
 
 

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
 
@@ -26,14 +26,8 @@ def in_batches(
 ) -> Iterator[list[Made]]:
     """Make each batch's items on every core. A GPU is kept fed two batches ahead; on a CPU the step needs the cores."""
     ahead = 0 if hardware.device.type == "cpu" else 2
-    pending: deque[list[Future[Made]]] = deque()
     with ThreadPoolExecutor(min(hardware.cores, _MAX_WORKERS)) as pool:
-        for batch in batches:
-            pending.append([pool.submit(make, job) for job in batch])
-            if len(pending) > ahead:
-                yield [future.result() for future in pending.popleft()]
-        while pending:
-            yield [future.result() for future in pending.popleft()]
+        yield from map(list, _read_ahead((pool.map(make, batch) for batch in batches), ahead))
 
 
 def networks_at_once(hardware: Hardware) -> int:
@@ -49,14 +43,19 @@ def in_lanes(
     """`map`, on threads that divide the cores between them. Beside a GPU, the spare ones decode."""
     lanes = networks_at_once(hardware) if hardware.device.type == "cpu" else min(hardware.cores, gpu_lanes)
     pool = ThreadPoolExecutor(lanes, initializer=hardware.claim, initargs=(hardware.cores // lanes,))
-    pending: deque[Future[Made]] = deque()
     try:
-        for job in jobs:
-            pending.append(pool.submit(make, job))
-            if len(pending) > lanes + 1:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        for future in _read_ahead((pool.submit(make, job) for job in jobs), lanes + 1):
+            yield future.result()
     finally:
         pool.shutdown(cancel_futures=True)
         hardware.claim(hardware.cores)  # new threads start with the number that was set last
+
+
+def _read_ahead(started: Iterator[Job], count: int) -> Iterator[Job]:
+    """The same jobs, each given out once `count` later ones have been started."""
+    pending = deque(islice(started, count))
+    for job in started:
+        pending.append(job)
+        yield pending.popleft()
+    while pending:
+        yield pending.popleft()

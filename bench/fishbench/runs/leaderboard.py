@@ -8,8 +8,8 @@ from filelock import FileLock
 
 from fishbench.console import stderr
 from fishbench.errors import UsageError
-from fishbench.reporting.ranking import ranked_classifiers, ranked_rows
 from fishbench.runs.folder import Record, RunFolder, runs_folder, write_table
+from fishbench.runs.ranking import ranked_classifiers, ranked_rows
 from fishbench.runs.records import read_records
 from fishbench.runs.rescoring import at_threshold, has_detections
 from fishbench.runs.rows import CLASSIFIER_COLUMNS, LEADING_COLUMNS, is_classifier, row_of

@@ -1,15 +1,13 @@
 """Runs that differ only in their seed as one setup, with intervals, ranked among those that were tested alike."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import mean, stdev
 from typing import Any
 
-from fishbench.reporting.summary import sources_of
+from fishbench.runs.rows import Row, sources_of
 from fishbench.scoring.protocol import EMPTY_FRAMES
-
-Row = Mapping[str, Any]
 
 SETUP_COLUMNS = (
     "model", "data", "weights", "update", "ood", "ood_source", "ood_pick", "branch", "repair", "epochs", "imgsz",
