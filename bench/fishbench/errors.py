@@ -1,4 +1,6 @@
 import errno
+import shlex
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -30,7 +32,8 @@ def require_extra(module: str, extra: str) -> Any:
         return import_module(module)
     except ModuleNotFoundError as error:
         raise UsageError(
-            f"This needs {error.name}, which is not installed. In fishbench's folder, run: pip install '.[{extra}]'"
+            f"This needs {error.name}, which is not installed. In fishbench's folder, run: "
+            f"{shlex.quote(sys.executable)} -m pip install '.[{extra}]'"
         ) from error
 
 

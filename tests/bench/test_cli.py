@@ -68,3 +68,10 @@ def test_the_demo_shows_the_difference_and_stays_off_the_leaderboard(tmp_path, c
     assert [path.name for path in tmp_path.iterdir()] == ["demo"] and len(leaderboard(tmp_path / "demo")) == 2
     assert main(["demo", "--results", str(tmp_path)]) == 0
     assert "SYNTHETIC" in capsys.readouterr().out
+
+
+def test_a_default_source_that_cannot_be_had_names_the_way_around(small, tmp_path, capsys):
+    options = {key: value for key, value in small.items() if key != "ood_test"}
+    assert main(["run", "--model=yolov8n", "--weights=none", *flags(options), f"--results={tmp_path}"]) == 2
+    error = capsys.readouterr().err
+    assert "BENCH_DATA" in error and "--ood-test" in error

@@ -13,7 +13,7 @@ import fishbench
 from fishbench.cli.main import main
 from fishbench.scoring.found import Predictions
 from fishbench_datasets.video import every_frame
-from support.commands import folder_of
+from support.commands import flags, folder_of
 from support.datasets import blob_scenes, snapshot
 
 
@@ -132,3 +132,18 @@ def test_inputs_of_one_name_get_their_own_output_and_a_broken_off_video_is_named
         made.append(fishbench.predict(trained.rows[0]["run"], video, results=trained.results))
     assert [each["unreadable"] for each in made] == [[], ["tank.avi"]]
     assert len(_table(made[0]["folder"], "counts.csv")) == 100 > len(_table(made[1]["folder"], "counts.csv")) > 10
+
+
+def test_score_reads_what_predict_writes(trained):
+    row, data = trained.rows[0], trained.options["data"]
+    made = fishbench.predict(row["run"], data / "images/test", threshold=0.001, device="cpu", results=trained.results)
+    scores = fishbench.score(data, Path(made["folder"], "coco.json"))
+    assert scores["map50"] == pytest.approx(row["map50"], abs=0.01) and row["map50"] > 0.3
+
+
+def test_an_audit_named_by_hash_joins_the_runs_that_mixed_its_folder_in(trained, capsys):
+    row, options = trained.rows[1], {key: trained.options[key] for key in ("data", "ood_source", "ood_test", "results")}
+    weights = row["run"].rpartition("-")[2]
+    assert main(["audit", "--model=yolov8n", f"--weights={weights}", "--threshold=0.2", *flags(options)]) == 0
+    summary = fishbench.leaderboard(results=trained.results)["summary"]
+    assert [each["group"] for each in summary] == [1, 1, 1] and row["run"] in {each["weights"] for each in summary}

@@ -150,3 +150,12 @@ def test_the_report_works_offline_in_a_browser_and_names_stay_text(trained, page
 def test_an_empty_results_folder_is_explained(command, tmp_path, capsys):
     assert main([command, "--results", str(tmp_path)]) == 2
     assert "`bench run`" in capsys.readouterr().err
+
+
+def test_the_report_opens_with_the_runs_that_have_checkpoints(trained):
+    record = record_of(trained.results, trained.rows[0])
+    record["settings"]["threshold"] = 0.3  # a group of its own
+    (folder_of(trained.results, trained.rows[0]) / "run.json").write_text(json.dumps(record))
+    (folder_of(trained.results, trained.rows[0]) / "model.safetensors").unlink()
+    own, recorded = fishbench.report(max_fpr=0.2, results=trained.results)["answers"].items()
+    assert own[0].startswith("2.") and "only its record" in recorded[1] and "only its record" not in own[1]

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import fishbench
 from fishbench.training import winograd
 from fishbench.training.augmentation import Augmenter
+from fishbench.training.cpu_normalisation import CpuBatchNorm2d
 from fishbench.training.frames import Frames
 from fishbench.training.hardware import prepare_hardware
 from fishbench.training.loop import Schedule, fit
@@ -266,3 +267,20 @@ def test_bf16_gradients_on_a_single_pixel_come_from_that_pixel_alone(groups, ker
     expected = torch.zeros_like(conv.weight)
     expected[..., kernel // 2, kernel // 2] = 8
     torch.testing.assert_close(conv.weight.grad, expected)
+
+
+@given(st.integers(1, 25), st.sampled_from([32, 33, 48]), st.booleans(), st.booleans())
+def test_cpu_batch_norm_equals_torchs(channels, side, is_training, is_channels_last):
+    torch.manual_seed(0)
+    layout = torch.channels_last if is_channels_last else torch.contiguous_format
+    images = (2 * torch.randn(4, channels, side, side) + torch.arange(side) / 4).to(memory_format=layout)
+    gradient, results = torch.randn(images.shape), []
+    for kind in (CpuBatchNorm2d, torch.nn.BatchNorm2d):
+        norm = kind(channels).train(is_training)
+        for tensor in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
+            tensor.data.copy_(torch.linspace(0.5, 2, channels))
+        norm.weight.requires_grad_(is_training)
+        learners = [images.requires_grad_(), *(each for each in norm.parameters() if each.requires_grad)]
+        output = norm(images).mul_(2)  # activations work in place
+        results.append((output, torch.autograd.grad(output, learners, gradient), norm.state_dict()))
+    torch.testing.assert_close(*results, atol=5e-3, rtol=1e-4)

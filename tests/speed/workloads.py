@@ -1,4 +1,4 @@
-"""The benchmark's inputs. The engine was profiled on `tank` and the smallest models, and not on those of `large`."""
+"""The benchmark's inputs. The engine was profiled on `tank`, and not on the data or input sizes of `large`."""
 
 from dataclasses import dataclass
 
@@ -37,25 +37,26 @@ WORKLOADS = {
             Case("rtdetr-l", 96, 1),
         ),
         bias=Case("yolov8n", 128, 3),
-        sweep=Case("yolov8n", 64, 10),
+        sweep=Case("yolov8n", 64, 2),
         video_frames=250,
         video_size=(1280, 720),
-        dense_images=2000,
+        dense_images=200,
     ),
     "large": Workload(
         "reef",
         (
-            Case("yolov8l", 192, 1),
-            Case("rtmdet-l", 192, 1),
-            Case("ssd-mobilenet", 320, 4, "backbone"),
+            Case("yolov8l", 160, 1),
+            Case("rtmdet-m", 160, 1),
+            Case("ssd-mobilenet", 320, 3, "backbone"),
             Case("faster-rcnn-mobilenet", 320, 1, "backbone"),
-            Case("rtdetr-l", 192, 1),
+            Case("rtdetr-l", 160, 1),
         ),
-        bias=Case("yolov8l", 192, 1),
-        sweep=Case("yolov8n", 256, 30),
-        video_frames=1000,
+        bias=Case("yolov8l", 160, 1),
+        sweep=Case("yolov8n", 96, 10),
+        video_frames=400,
         video_size=(1920, 1080),
-        dense_images=20_000,
+        dense_images=2000,
+        photographs=1000,
     ),
     "gpu": Workload(
         "tank",

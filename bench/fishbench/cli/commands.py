@@ -41,7 +41,8 @@ def sweep(**options: Any) -> Outcome:
 def leaderboard(**options: Any) -> Outcome:
     tables = fishbench.leaderboard(**options)
     shown = {
-        "summary": "group rank model data update ood ood_pick branch imgsz seeds map50 recall mean_fpr robust_map",
+        "summary": "group rank model data update ood ood_pick branch repair imgsz seeds map50 recall mean_fpr "
+        "robust_map",
         "classifier_summary": "group rank model data test_data protocol left_out imgsz seeds balanced_accuracy auc",
     }
     parts = [
@@ -70,7 +71,7 @@ def inspect(**options: Any) -> Outcome:
 def predict(**options: Any) -> Outcome:
     result = fishbench.predict(**options)
     text = (
-        "{detections} detections in {frames_with_fish} of {frames} frames.\n"
+        "Frames with fish: {frames_with_fish} of {frames}. Detections: {detections}.\n"
         "The threshold is {threshold:.3g}: {threshold_is}.\nThe files are in {folder}"
     )
     return result, text.format(**result) + _unreadable(result)
@@ -141,7 +142,7 @@ def models() -> Outcome:
 def data_list() -> Outcome:
     rows = fishbench.list_data()
     lines = [[row[key] for key in ("name", "state", "size", "about")] for row in rows]
-    credits = [f"{row['name']}: {row['credit']}. Licence: {row['licence']}." for row in rows]
+    credits = [f"{row['name']}: {row['credit'].removesuffix('.')}. Licence: {row['licence']}." for row in rows]
     table = aligned([["Name", "State", "Size", "About"], *lines])
     return {"datasets": rows}, "\n".join([table, "", *credits, "", f"They live in {Path(rows[0]['folder']).parent}"])
 

@@ -50,7 +50,9 @@ def build_parser() -> Parser:
     add_flags(
         add(top, "audit", commands.audit, "measure a checkpoint that was trained elsewhere, with no training"),
         required="model weights",
-        optional="data ood-test classes group-by resplit imgsz threshold nms-iou max-det no-amp device results json",
+        optional="data ood-source ood-test classes group-by resplit imgsz threshold nms-iou max-det no-amp device "
+        "results json",
+        ood_source={"help": "a folder that other runs mix in, to test on the same part of it as they do"},
         weights={"help": "an ultralytics .pt, a torchvision state dict, an mmdet .pth, or a run"},
         data={"help": "labelled frames; without them, only false-positive rates are measured"},
         imgsz={"help": "longer side of the input (default: what the checkpoint records, else the model's own)"},

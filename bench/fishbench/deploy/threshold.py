@@ -16,7 +16,9 @@ from fishbench.scoring.tradeoff import THRESHOLDS
 def find_detector(run: Place, results: Place) -> tuple[RunFolder, Record]:
     folder, record = find_run(run, results)
     if is_classifier(record):
-        raise UsageError(f"{folder.path.name} is a classifier. Use `bench classify predict`.")
+        raise UsageError(
+            f"{folder.path.name} is a classifier, and this needs a detector. `bench classify predict` runs it."
+        )
     return folder, record
 
 
@@ -34,7 +36,10 @@ def deployed_threshold(
         return record["settings"]["threshold"], "the run's own, as it found no validation fish to choose by"
     budget, tradeoffs = checked_number("max_fpr", max_fpr), read_tradeoffs(folder)
     if not tradeoffs or not (val := tradeoffs["val"]).fooled.total:
-        raise UsageError(f"{folder.path.name} has no fish-free validation images for --max-fpr. Give --threshold.")
+        raise UsageError(
+            f"{folder.path.name} has no fish-free validation images for --max-fpr. Give --threshold, or repeat its "
+            "command with the --ood-test folder also as --ood-source."
+        )
     at = val.fooled.first_within(budget)
     if not val.fooled.can_support(budget):
         stderr.print(f"Note: {too_few(val.fooled.total, budget)}")

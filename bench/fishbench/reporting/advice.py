@@ -69,9 +69,10 @@ def answer(ranked: Sequence[Candidate], tradeoffs: Tradeoffs, budget: float) -> 
     ]
     val = tradeoffs[chosen.run]["val"]
     if val.precision[val.fooled.first_within(budget)] < _USEFUL_PRECISION:
-        sentences.append(
-            "This threshold spends the whole budget on recall, so most boxes on your own frames are false. For "
-            "counting fish, use the best-F1 threshold if it is higher: `bench predict` does with no --max-fpr."
+        sentences.insert(
+            1,
+            "But do not count fish at that threshold: it spends the whole budget on recall, and most of its boxes on "
+            "your own frames are false. Use the best-F1 threshold if it is higher, as `bench predict` does by default.",
         )
     if len(ranked) > 1:
         sentences.append(_lead(first, ranked[1]))

@@ -56,7 +56,7 @@ def _labelled(report: Mapping[str, Any]) -> list[str]:
         f"Copies of a validation or test image, left out: {len(report['leaks'])}",
         *(f"  {leak['left_out']} copies {leak['copy_of']}" for leak in report["leaks"]),
         f"Test images with a near-duplicate in training: {report['near_duplicate_share']:.1%}",
-        f"Test frames with a neighbouring frame in training: {report['neighbour_share']:.1%}",
+        f"Test frames with a neighbour in training, in clips that look like video: {report['neighbour_share']:.1%}",
     ]
     if report["gap_frames"]:
         lines.append(f"Training frames dropped as gaps around the held-out blocks: {report['gap_frames']}")

@@ -45,6 +45,7 @@ class Section:
     title: str
     answer: Sequence[str]
     blocks: list[Block]
+    has_checkpoints: bool
 
 
 @dataclass
@@ -76,6 +77,7 @@ def report(*, max_fpr: float = DEFAULT_BUDGET, results: Place = Settings.results
         sections = [_detectors(each, number, runs, budget, files) for number, each in enumerate(detectors, 1)]
         classifiers = classifier_cohorts(row_of(record) for record in done if is_classifier(record))
         sections += [_classifiers(each, number, runs, files) for number, each in enumerate(classifiers, 1)]
+    sections.sort(key=lambda section: not section.has_checkpoints)  # a user's own runs before a checkout's records
     templates = jinja2.Environment(loader=jinja2.PackageLoader("fishbench.reporting", "."), autoescape=True)
     failed = [record for _, record in runs.values() if record["status"] != "done"]
     with replacing(home / "report.html") as draft:
@@ -134,9 +136,12 @@ def _detectors(setups: Sequence[Setup], number: int, runs: Runs, budget: float, 
         Block("Loss", "A line per run.", drawn("loss", figures.loss_curves, lines, folders)),
         Block("The most confident false positives", f"Of {shown}.", pictures=false_positives(*runs[shown])),
     ]
-    tested = ", ".join(ood_sources(first.rows[0])) or "no OOD source"
+    tested = ", ".join(f"{first[f'images_{name}']} {name}" for name in ood_sources(first.rows[0])) or "no OOD source"
     title = f"{number}. {first['data'] or 'No labelled frames'}, tested on {tested} (runs: {len(names)})"
-    return Section(title, answer(ranked, tradeoffs, budget), blocks)
+    advice = answer(ranked, tradeoffs, budget)
+    if ranked and not folders[shown].checkpoint.exists():
+        advice.append("That run has only its record here. Its training command makes the checkpoint again.")
+    return Section(title, advice, blocks, any(folder.checkpoint.exists() for folder in folders.values()))
 
 
 def _classifiers(setups: Sequence[Setup], number: int, runs: Runs, files: _FigureFiles) -> Section:
@@ -150,4 +155,5 @@ def _classifiers(setups: Sequence[Setup], number: int, runs: Runs, files: _Figur
     ]
     how = "with the published protocol, which leaks scenes" if first["protocol"] == "paper" else "on unseen scenes"
     without = f", trained without {first['left_out']}" if first["left_out"] else ""
-    return Section(f"Classifiers {number}. Tested on {first['test_data']}, {how}{without}", (), blocks)
+    title = f"Classifiers {number}. Tested on {first['test_data']}, {how}{without}"
+    return Section(title, (), blocks, any(runs[setup["run"]][0].checkpoint.exists() for setup in setups))

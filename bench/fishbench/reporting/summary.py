@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fishbench.runs.rows import Row, sources_of
-from fishbench.scoring.protocol import EMPTY_FRAMES
+from fishbench.scoring.protocol import EMPTY_FRAMES, NAMED_SOURCES
 
 _THRESHOLDS = {"": "fixed", "_f1": "best F1", "_r90": "90% recall"}
 _GOOD_RATE = 0.01
@@ -43,7 +43,7 @@ def advice(row: Row) -> str:
     if row["recall"] is not None and row["recall"] < _USEFUL_RECALL:
         start = ", or start from --weights pretrained" if row["weights"] == "none" else ""
         return (
-            f"it finds only {row['recall']:.0%} of the fish, so its false-positive rates say little. "
+            f"it finds {row['recall']:.0%} of the fish, so its false-positive rates say little. "
             f"Train for more --epochs or at a larger --imgsz{start}."
         )
     rates = {name: row[f"fpr_{name}"] for name in sources_of(row)}
@@ -53,6 +53,8 @@ def advice(row: Row) -> str:
     found = f"it sees fish in {rates[worst]:.0%} of the {worst} {'frames' if worst == EMPTY_FRAMES else 'images'}."
     if worst == EMPTY_FRAMES:
         return f"{found} Check them for unlabelled fish, then mix in empty-tank footage with --ood-source FOLDER."
+    if not row["ood"] and worst not in NAMED_SOURCES:  # otherwise only one of the two rows would test it whole
+        return f"{found} Give them as --ood-source, both here and to `bench run --ood 0.3`, and compare the two rows."
     if not row["ood"]:
         return f"{found} Train with `bench run --ood 0.3` to add fish-free images, and compare the two rows."
     if not row[f"mixed_{worst}"]:

@@ -88,6 +88,7 @@ class _AuditWorker(CheckpointWorker):
 
     def make_checkpoint(self) -> None:
         self.save(self._adapter.network.state_dict(), self._names, None)
+        del self._adapter  # predictions come from the saved file
 
     def predict(self, samples: Sequence[Sample], title: str) -> list[Found]:
         relabelled = (replace(each, labels=self._labels[each.labels]) for each in super().predict(samples, title))

@@ -99,10 +99,12 @@ def gather_inputs(
     """`seen` holds the digests of the images that the starting weights were trained on."""
     reader, tags = reader or Reader(), read_tags(settings.results)
     data = [locate(typed) for typed in as_list(settings.data)]
-    mixable = [locate(typed) for typed in as_list(settings.ood_source) if settings.ood or typed not in NAMED_SOURCES]
+    mixable = [
+        _locate_ood(typed) for typed in as_list(settings.ood_source) if settings.ood or typed not in NAMED_SOURCES
+    ]
     divided = {location.path.resolve() for location in (*mixable, *map(locate, as_list(settings.divided)))}
     by_default = [*NAMED_SOURCES, *as_list(settings.ood_source), *as_list(settings.divided)]
-    testable = [locate(typed) for typed in as_list(by_default if settings.ood_test is None else settings.ood_test)]
+    testable = [_locate_ood(typed) for typed in as_list(by_default if settings.ood_test is None else settings.ood_test)]
     refuse_writing_inside([*data, *mixable, *testable], settings.results)
 
     split = reader.in_domain(data, settings, masks=masks, training=training) if data or training else None
@@ -139,6 +141,15 @@ def gather_inputs(
     tagged = [*(tags.marked(REAL_FISH) & trainable), *(f"+{each.digest}" for each in always)] if count else []
     inherited = [source.name for source in sources.values() if any(each.digest in seen for each in source.samples)]
     return Inputs(split, tested, added, ood_val, always, pools, offered, tagged, inherited)
+
+
+def _locate_ood(typed: str) -> Location:
+    try:
+        return locate(typed)
+    except DataError as error:
+        if typed not in NAMED_SOURCES:
+            raise
+        raise DataError(f"{error} To do without it, give your own folder to --ood-source and --ood-test.") from error
 
 
 def refuse_writing_inside(locations: Sequence[Location], results: Place) -> None:

@@ -49,7 +49,10 @@ def resolve_weights(settings: Settings, spec: ModelSpec) -> Weights:
             raise UsageError(f"{spec.name} has no {kind} weights. {alternatives(spec, kind)}")
         return Weights(kind, kind, source)
     path = Path(typed).expanduser()
-    for file in (path, path / CHECKPOINT, runs_folder(settings.results) / typed / CHECKPOINT):
+    # By its whole name or its hash. Any other part of it would make `--weights yolov8n` mean one of the user's runs.
+    runs = runs_folder(settings.results)
+    by_hash = [file for file in runs.glob(f"*/{CHECKPOINT}") if file.parent.name.rpartition("-")[2] == kind]
+    for file in (path, path / CHECKPOINT, runs / typed / CHECKPOINT, *by_hash):
         if file.is_file():
             with file.open("rb") as stream:
                 digest = hashlib.file_digest(stream, "sha256").hexdigest()

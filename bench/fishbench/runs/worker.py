@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from fishbench.console import stderr
@@ -60,7 +61,7 @@ def save_checkpoint(
     origin = {"training": training, "device": hardware.describe(), "versions": package_versions()}
     metadata = {"fishbench": json.dumps({"version": FORMAT_VERSION} | notes | {"origin": origin})}
     # Cloned, because safetensors refuses layers that share their weights.
-    tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in state.items()}
+    tensors = {name: tensor.cpu().clone(memory_format=torch.contiguous_format) for name, tensor in state.items()}
     with replacing(file) as draft:
         draft.write_bytes(safetensors.torch.save(tensors, metadata))
 

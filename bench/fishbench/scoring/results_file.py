@@ -60,9 +60,24 @@ def _rows(file: Path) -> list[dict[str, Any]]:
         rows = json.loads(file.read_bytes())
     except (ValueError, RecursionError) as error:
         raise DataError(f"{file}: not valid JSON ({error}). Give a COCO results file.") from error
+    if isinstance(rows, dict) and "annotations" in rows:
+        rows = _named_rows(rows, file)
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
         raise DataError(f"{file}: not a COCO results file, which is a list of objects with a bbox and a score.")
     return rows
+
+
+def _named_rows(whole: dict[str, Any], file: Path) -> list[dict[str, Any]]:
+    """Of a whole COCO file, as `bench predict` writes. Its ids are its own, so only the names carry over."""
+    try:
+        images = {each["id"]: each["file_name"] for each in whole["images"]}
+        classes = {each["id"]: each["name"] for each in whole["categories"]}
+        return [
+            row | {"image_id": None, "file_name": images[row["image_id"]], "category_id": classes[row["category_id"]]}
+            for row in whole["annotations"]
+        ]
+    except MALFORMED as error:
+        raise DataError(f"{file}: not a COCO results file, nor a whole COCO file: {describe(error)}.") from error
 
 
 def _detection(row: dict[str, Any], sample: Sample, *, masks: bool) -> tuple[Sequence[float], float, Any]:

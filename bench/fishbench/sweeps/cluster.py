@@ -24,8 +24,8 @@ def on_ray(
         workers, cpus, gpus = shares(nodes, workers)
         environment = {name: os.environ[name] for name in _FORWARDED if name in os.environ}
         environment["BENCH_THREADS"] = str(max(int(cpus), 1))
-        # A process for each run, so that the last run's GPU memory is free for the next.
-        task = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=_RETRIES, max_calls=1)(_in_place)
+        # On a GPU each run has a new process, so that the last one's memory is free. Otherwise the imports are kept.
+        task = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=_RETRIES, max_calls=1 if gpus else 0)(_in_place)
         waiting = list(runs)
         running: dict[Any, str] = {}
         while waiting or running:

@@ -9,6 +9,7 @@ import torch
 
 from fishbench.errors import UsageError
 from fishbench.training.cpu_convolutions import adapt_convolutions
+from fishbench.training.cpu_normalisation import adapt_normalisation
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
 
@@ -31,6 +32,7 @@ class Hardware:
         network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if self.device.type == "cpu":
             adapt_convolutions(network)
+            adapt_normalisation(network)
 
     def claim(self, cores: int) -> None:
         """Point the calling thread's torch work at the device and this many cores."""

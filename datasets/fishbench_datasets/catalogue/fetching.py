@@ -32,7 +32,8 @@ def fetch(manifest: Manifest) -> Path:
                     _unpack_checked(archive, _download(archive, work), unpacked)
             except DataError as error:
                 raise DataError(
-                    f"{error} Try again, or put the {manifest.name} dataset in {target} yourself."
+                    f"{error} Try again, put the {manifest.name} dataset in {target} yourself, or set BENCH_DATA to "
+                    "a folder that holds it."
                 ) from error
             if manifest.videos:
                 recut_by_time(unpacked, manifest.videos, recut)
