@@ -154,7 +154,7 @@ def test_an_empty_results_folder_is_explained(command, tmp_path, capsys):
 
 def test_the_report_opens_with_the_runs_that_have_checkpoints(trained):
     record = record_of(trained.results, trained.rows[0])
-    record["settings"]["threshold"] = 0.3  # a group of its own
+    record["scores"]["threshold"] = 0.3  # a group of its own
     (folder_of(trained.results, trained.rows[0]) / "run.json").write_text(json.dumps(record))
     (folder_of(trained.results, trained.rows[0]) / "model.safetensors").unlink()
     own, recorded = fishbench.report(max_fpr=0.2, results=trained.results)["answers"].items()

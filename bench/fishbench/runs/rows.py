@@ -3,9 +3,10 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from fishbench.runs.folder import Record
+if TYPE_CHECKING:  # `bench --help` imports this module, and must stay light
+    from fishbench.runs.folder import Record
 
 Row = Mapping[str, Any]
 
@@ -21,11 +22,11 @@ CLASSIFIER_COLUMNS = (
 )  # fmt: skip
 
 
-def is_classifier(record: Record) -> bool:
+def is_classifier(record: "Record") -> bool:
     return record.get("task") == "classify"
 
 
-def row_of(record: Record) -> dict[str, Any]:
+def row_of(record: "Record") -> dict[str, Any]:
     if is_classifier(record):
         return _classifier_row(record)
     data, training = record["data"], record.get("training") or {}
@@ -68,7 +69,7 @@ def row_of(record: Record) -> dict[str, Any]:
     }
 
 
-def _classifier_row(record: Record) -> dict[str, Any]:
+def _classifier_row(record: "Record") -> dict[str, Any]:
     data = record["data"]
     is_one_split = not record["settings"]["folds"] and data["fingerprint"] == data["test_fingerprint"]
     share = record["recipe"]["test_share"] if is_one_split else 1
@@ -88,7 +89,7 @@ def _classifier_row(record: Record) -> dict[str, Any]:
     }
 
 
-def _setup(record: Record, trained_on: object) -> str:
+def _setup(record: "Record", trained_on: object) -> str:
     """The same for runs that differ only in their seed."""
     passed_over = ("seed", "threshold", "group_by")  # some stored records hold the last; the fingerprints cover it
     settings = {key: value for key, value in record["settings"].items() if key not in passed_over}
