@@ -18,6 +18,7 @@ from fishbench_adapters.torchvision_library import detections_of, favour_backgro
 # torchvision trains on 512 of the best 2,000 proposals: nearly all easy background, at four times the cost.
 _REGIONS_PER_IMAGE = 128
 _TRAINING_PROPOSALS = 384
+_IMAGES_PER_PART = 2  # in prediction on the CPU, where an image's regions take up to 100 MB whatever its size
 
 
 class FasterRcnnAdapter(Adapter):
@@ -86,5 +87,11 @@ class FasterRcnnAdapter(Adapter):
             proposals, proposal_losses = network.rpn(batch, features, targets)
             if torch.jit.is_tracing():  # ONNX cannot reshape no regions. This one has no area, so it yields no box.
                 proposals = [torch.cat([each, each.new_zeros(1, 4)]) for each in proposals]
-            results, region_losses = network.roi_heads(features, proposals, batch.image_sizes, targets)
-        return results, proposal_losses | region_losses
+            if targets or images.device.type != "cpu" or len(images) <= _IMAGES_PER_PART:
+                results, region_losses = network.roi_heads(features, proposals, batch.image_sizes, targets)
+                return results, proposal_losses | region_losses
+            results = []
+            for part in (slice(start, start + _IMAGES_PER_PART) for start in range(0, len(images), _IMAGES_PER_PART)):
+                maps = {name: each[part] for name, each in features.items()}
+                results += network.roi_heads(maps, proposals[part], batch.image_sizes[part])[0]
+            return results, {}

@@ -171,7 +171,7 @@ def test_several_lanes_and_a_stream_find_what_one_lane_finds(name, tmp_path):
         predictor.batch_size = batch_size
         return [each.scores for each in predictor.predict_stream(images)]
 
-    for found, wanted in zip(scores(3, 2), scores(1, 1), strict=True):
+    for found, wanted in zip(scores(3, 5), scores(1, 1), strict=True):
         assert len(wanted)
         np.testing.assert_allclose(found, wanted, rtol=1e-4)
 

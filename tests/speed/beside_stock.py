@@ -71,7 +71,8 @@ class Benchmark:
         return measured, [job["folder"] for job in listing]
 
     def checkpoint(self, case, run=None):
-        name = f"{case.model}-{case.imgsz}-{run.name if run else 'backbone'}"
+        trained_at = run and (run / "model.safetensors").stat().st_mtime_ns  # --keep may hold an earlier training's
+        name = f"{case.model}-{case.imgsz}-{trained_at or 'backbone'}"
         return next(self.made(name, materials.native_checkpoint, case.model, case.imgsz, run).iterdir())
 
     def start(self, case):

@@ -51,6 +51,7 @@ def audit(model: str, weights: Place, **options: Any) -> dict[str, Any]:
         "labels": labels,
     }
     worker = _AuditWorker(settings, spec, inputs, folder, checkpoint, labels)
+    del checkpoint  # the worker has its own copy of the weights
     return DetectionJob(folder, record, lambda: worker, inputs).finish()
 
 
