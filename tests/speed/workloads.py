@@ -1,4 +1,4 @@
-"""The benchmark's inputs. The engine was profiled on `tank`, and not on the data or input sizes of `large`."""
+"""The benchmark's inputs. The engine was profiled on `tank`, and not on the data of `large`."""
 
 from dataclasses import dataclass
 
